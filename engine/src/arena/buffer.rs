@@ -1,0 +1,324 @@
+//! The arena's mapping, and buffers that own parts of it.
+//!
+//! Safety rests on one rule: [`Ranges`] hands each byte to one [`Chunk`] at a time, a chunk belongs
+//! to one [`Buffer`], and that buffer keeps the mapping alive.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use crossbeam_utils::CachePadded;
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use smallvec::{SmallVec, smallvec};
+
+use super::ranges::{Alignment, Ranges};
+use crate::limits::{KIB, MIB, PAGE_BYTES};
+use crate::{Error, Result};
+
+const HUGE_PAGE_BYTES: usize = 2 * MIB;
+
+/// Below this size the allocator is faster than a mapping. Above it, a mapping can fail without
+/// aborting, and goes back to the system when it is dropped.
+const MAPPED_FROM_BYTES: usize = 256 * KIB;
+
+/// Zeroed memory that is touched lazily, in huge pages where the system has them.
+pub(super) fn map_anonymous(len: usize) -> Result<MmapRaw> {
+    let map = MmapOptions::new()
+        .len(len)
+        .no_reserve_swap()
+        .map_anon()
+        .map_err(|source| Error::system("map memory", source))?;
+    if len >= HUGE_PAGE_BYTES {
+        // A kernel without huge pages refuses, and works with small ones.
+        let _ = map.advise(Advice::HugePage);
+    }
+    Ok(map.into())
+}
+
+/// Whether direct I/O can take these bytes as they are.
+pub(crate) fn is_whole_pages(bytes: &[u8]) -> bool {
+    (bytes.as_ptr().addr() | bytes.len()).is_multiple_of(PAGE_BYTES)
+}
+
+/// One mapping, and the count of how much of it is spoken for.
+pub(crate) struct Arena {
+    map: MmapRaw,
+    ranges: Ranges,
+    /// Bytes in buffers, and charges for memory that lives elsewhere.
+    used_bytes: CachePadded<AtomicUsize>,
+    /// Bytes of blocks that were copied after the put's own copy.
+    pub(crate) copied_bytes: AtomicU64,
+}
+
+impl Arena {
+    pub(super) fn new(len: usize) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            map: map_anonymous(len)?,
+            ranges: Ranges::new(len / Alignment::Line.bytes() * Alignment::Line.bytes()),
+            used_bytes: CachePadded::default(),
+            copied_bytes: AtomicU64::new(0),
+        }))
+    }
+
+    pub(crate) fn used_bytes(&self) -> usize {
+        self.used_bytes.load(Relaxed)
+    }
+
+    pub(crate) fn free_bytes(&self) -> usize {
+        self.map.len().saturating_sub(self.used_bytes())
+    }
+
+    /// Counts memory outside the mapping against it.
+    pub(crate) fn charge(&self, bytes: usize) {
+        self.used_bytes.fetch_add(bytes, Relaxed);
+    }
+
+    pub(crate) fn refund(&self, bytes: usize) {
+        self.used_bytes.fetch_sub(bytes, Relaxed);
+    }
+
+    /// One chunk of at least `len` bytes.
+    pub(crate) fn allocate(self: &Arc<Self>, len: usize, align: Alignment) -> Option<Buffer> {
+        self.buffer(align.round_up(len), |len| {
+            Some(smallvec![self.chunk(self.ranges.take(len, align)?)])
+        })
+    }
+
+    /// At least `len` bytes in as many chunks as it takes. With [`Alignment::Line`], it fails only
+    /// when the arena lacks the bytes.
+    pub(crate) fn gather(self: &Arc<Self>, len: usize, align: Alignment) -> Option<Buffer> {
+        self.buffer(align.round_up(len), |len| {
+            let ranges = self.ranges.gather(len, align)?;
+            Some(ranges.into_iter().map(|range| self.chunk(range)).collect())
+        })
+    }
+
+    fn buffer(
+        self: &Arc<Self>,
+        len: usize,
+        take: impl FnOnce(usize) -> Option<Chunks>,
+    ) -> Option<Buffer> {
+        let fits = |used: usize| used.checked_add(len).filter(|&sum| sum <= self.map.len());
+        self.used_bytes.fetch_update(Relaxed, Relaxed, fits).ok()?;
+        let chunks = if len == 0 {
+            Some(Chunks::new())
+        } else {
+            take(len)
+        };
+        let Some(chunks) = chunks else {
+            self.refund(len);
+            return None;
+        };
+        Some(Buffer {
+            chunks,
+            owner: Owner::Arena(Arc::clone(self)),
+        })
+    }
+
+    fn chunk(&self, range: Range<usize>) -> Chunk {
+        debug_assert!(range.end <= self.map.len());
+        Chunk::new(self.map.as_mut_ptr().wrapping_add(range.start), range.len())
+    }
+
+    fn release(&self, chunk: &Chunk) {
+        let start = chunk.start.addr().get() - self.map.as_ptr().addr();
+        self.ranges.give_back(start..start + chunk.len);
+        self.refund(chunk.len);
+    }
+}
+
+struct Chunk {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+type Chunks = SmallVec<[Chunk; 1]>;
+
+impl Chunk {
+    fn new(start: *mut u8, len: usize) -> Self {
+        let start = NonNull::new(start).expect("allocations are never at address zero");
+        Self { start, len }
+    }
+
+    fn end(&self) -> *mut u8 {
+        self.start.as_ptr().wrapping_add(self.len)
+    }
+}
+
+/// What keeps the memory of a buffer alive. The box keeps the pointer thin, and so a block's pin
+/// within two cache lines.
+#[derive(Clone)]
+enum Owner {
+    Arena(Arc<Arena>),
+    Heap(Arc<Box<dyn Send + Sync>>),
+}
+
+/// A place in a [`Buffer`]. It is never at the end of a chunk.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ChunkPosition {
+    pub(crate) chunk: usize,
+    pub(crate) offset: usize,
+}
+
+/// Memory with one owner, in one chunk or several. Its bytes are initialised, with whatever they
+/// held last.
+#[repr(C)]
+pub(crate) struct Buffer {
+    chunks: Chunks,
+    owner: Owner,
+}
+
+// SAFETY: A buffer owns its bytes as a `Vec` does, and its owner is `Send` and `Sync`.
+unsafe impl Send for Buffer {}
+// SAFETY: As above. Shared references give only shared access to the bytes.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    /// One chunk of whole pages outside any budget.
+    pub(crate) fn on_heap(len: usize) -> Result<Self> {
+        let len = Alignment::Page.round_up(len);
+        let (start, owner): (_, Box<dyn Send + Sync>) = if len >= MAPPED_FROM_BYTES {
+            let map = map_anonymous(len)?;
+            (map.as_mut_ptr(), Box::new(map))
+        } else {
+            let mut bytes = vec![0_u8; len + PAGE_BYTES];
+            let start = bytes.as_mut_ptr();
+            (
+                start.map_addr(|addr| Alignment::Page.round_up(addr)),
+                Box::new(bytes),
+            )
+        };
+        Ok(Self {
+            chunks: (len > 0)
+                .then(|| Chunk::new(start, len))
+                .into_iter()
+                .collect(),
+            owner: Owner::Heap(Arc::new(owner)),
+        })
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.chunks.iter().map(|chunk| chunk.len).sum()
+    }
+
+    pub(crate) fn is_in(&self, arena: &Arc<Arena>) -> bool {
+        matches!(&self.owner, Owner::Arena(own) if Arc::ptr_eq(own, arena))
+    }
+
+    pub(crate) fn is_whole_pages(&self) -> bool {
+        self.chunks().all(is_whole_pages)
+    }
+
+    pub(crate) fn count_copy(&self, bytes: u64) {
+        if let Owner::Arena(arena) = &self.owner {
+            arena.copied_bytes.fetch_add(bytes, Relaxed);
+        }
+    }
+
+    /// The bytes from `position` to the end of its chunk. Empty at the end of the buffer.
+    #[inline]
+    pub(crate) fn bytes_at(&self, position: ChunkPosition) -> &[u8] {
+        let Some(chunk) = self.chunks.get(position.chunk) else {
+            return &[];
+        };
+        // SAFETY: The chunk is live and initialised, and `&self` rules out writers.
+        let bytes = unsafe { std::slice::from_raw_parts(chunk.start.as_ptr(), chunk.len) };
+        &bytes[position.offset..]
+    }
+
+    pub(crate) fn chunks(&self) -> impl Iterator<Item = &[u8]> {
+        (0..self.chunks.len()).map(|chunk| self.bytes_at(ChunkPosition { chunk, offset: 0 }))
+    }
+
+    pub(crate) fn chunks_mut(&mut self) -> impl Iterator<Item = &mut [u8]> {
+        self.chunks.iter_mut().map(|chunk| {
+            // SAFETY: The chunk is live and initialised, chunks are disjoint, and `&mut self`
+            // rules out any other access.
+            unsafe { std::slice::from_raw_parts_mut(chunk.start.as_ptr(), chunk.len) }
+        })
+    }
+
+    /// As [`Buffer::bytes_at`], for writing.
+    #[inline]
+    pub(crate) fn spare(&mut self, position: ChunkPosition) -> &mut [u8] {
+        let Some(chunk) = self.chunks.get(position.chunk) else {
+            return &mut [];
+        };
+        // SAFETY: As in `chunks_mut`.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(chunk.start.as_ptr(), chunk.len) };
+        &mut bytes[position.offset..]
+    }
+
+    /// Moves `position` on by `count` bytes, which the buffer must have.
+    #[inline]
+    pub(crate) fn advance(&self, position: &mut ChunkPosition, count: usize) {
+        position.offset += count;
+        while let Some(chunk) = self.chunks.get(position.chunk)
+            && position.offset >= chunk.len
+        {
+            position.offset -= chunk.len;
+            position.chunk += 1;
+        }
+    }
+
+    /// Writes `bytes` at `position`, and moves it past them.
+    pub(crate) fn copy_in(&mut self, position: &mut ChunkPosition, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            let spare = self.spare(*position);
+            let count = spare.len().min(bytes.len());
+            assert!(count > 0, "the buffer is too small");
+            spare[..count].copy_from_slice(&bytes[..count]);
+            bytes = &bytes[count..];
+            self.advance(position, count);
+        }
+    }
+
+    /// Splits off everything from `at`, which must be a multiple of a cache line.
+    pub(crate) fn split_off(&mut self, at: usize) -> Self {
+        assert!(at.is_multiple_of(Alignment::Line.bytes()));
+        let mut position = ChunkPosition::default();
+        self.advance(&mut position, at);
+        let mut rest: Chunks = self.chunks.drain(position.chunk..).collect();
+        if let Some(first) = rest.first_mut()
+            && position.offset > 0
+        {
+            let start = first.start.as_ptr();
+            self.chunks.push(Chunk::new(start, position.offset));
+            *first = Chunk::new(
+                start.wrapping_add(position.offset),
+                first.len - position.offset,
+            );
+        }
+        Self {
+            chunks: rest,
+            owner: self.owner.clone(),
+        }
+    }
+
+    /// Adds the chunks of `other`, which must come from the same memory, merging neighbours.
+    pub(crate) fn append(&mut self, mut other: Self) {
+        let same_owner = match (&self.owner, &other.owner) {
+            (Owner::Heap(own), Owner::Heap(theirs)) => Arc::ptr_eq(own, theirs),
+            (_, Owner::Arena(arena)) => self.is_in(arena),
+            _ => false,
+        };
+        assert!(same_owner, "buffers of different memory cannot be joined");
+        for chunk in other.chunks.drain(..) {
+            match self.chunks.last_mut() {
+                Some(last) if last.end() == chunk.start.as_ptr() => last.len += chunk.len,
+                _ => self.chunks.push(chunk),
+            }
+        }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if let Owner::Arena(arena) = &self.owner {
+            self.chunks.iter().for_each(|chunk| arena.release(chunk));
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! Record headers: what a directory says about one block or one removal.
+
+use std::time::{Duration, SystemTime};
+
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
+
+use super::{FrameTable, Malformed};
+use crate::limits::FRAME_BYTES;
+use crate::{BlockId, StorageLevel};
+
+/// The number of a put. It is unique in a store, and a later put of an id has a higher one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Generation(pub u64);
+
+/// The name of a data file within its folder. Numbers only grow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileNumber(pub u64);
+
+/// The facts about a block that do not depend on where it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BlockMeta {
+    /// The block's name.
+    pub id: BlockId,
+    /// The put that made it.
+    pub generation: Generation,
+    /// Its size in bytes.
+    pub len: u64,
+    /// When it was put, in seconds since 1970.
+    pub created_secs: u32,
+    /// Where it may be kept.
+    pub level: StorageLevel,
+}
+
+impl BlockMeta {
+    pub(crate) fn created(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_secs(self.created_secs.into())
+    }
+}
+
+/// Where the frames of a block start in its file, and how to check them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Body {
+    /// The offset of the first frame. The frame table follows the last.
+    pub offset: u32,
+    /// How many frames there are.
+    pub frames: u32,
+    /// The checksum of the only frame, or else of the frame table.
+    pub checksum: u32,
+}
+
+impl Body {
+    /// The size of the frame table that follows the frames.
+    pub fn table_bytes(self) -> u64 {
+        FrameTable::stored_bytes(self.frames.into())
+    }
+}
+
+/// One copy of a block in a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BlockRecord {
+    /// Which block it is.
+    pub meta: BlockMeta,
+    /// Where its bytes are.
+    pub body: Body,
+}
+
+/// Says that a record in `file` no longer counts. It is kept for as long as that file exists.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tombstone {
+    /// The block of the cancelled record.
+    pub id: BlockId,
+    /// The generation of the cancelled record.
+    pub generation: Generation,
+    /// The file that holds the cancelled record.
+    pub file: FileNumber,
+    /// What else it cancels.
+    pub scope: Scope,
+}
+
+/// How far a [`Tombstone`] reaches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// The block was removed or replaced: no copy of this or an earlier generation counts.
+    Block,
+    /// Only the copy in the named file is void. The block may live on elsewhere.
+    Copy,
+}
+
+/// An entry of a directory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Record {
+    /// A block was written.
+    Block(BlockRecord),
+    /// An earlier record was cancelled.
+    Tombstone(Tombstone),
+}
+
+const KIND_BLOCK: u8 = 1;
+const KIND_BLOCK_TOMBSTONE: u8 = 2;
+const KIND_COPY_TOMBSTONE: u8 = 3;
+
+/// No block comes near this, and sums of such sizes cannot overflow.
+const MAX_BLOCK_BYTES: u64 = u32::MAX as u64 * FRAME_BYTES as u64;
+
+/// The fixed part of a record. The id and the type name follow it.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+struct Header {
+    kind: u8,
+    flags: u8,
+    level: [u8; 2],
+    id_len: U16,
+    type_len: U16,
+    generation: U64,
+    /// A block's size, or the file that a tombstone names.
+    len_or_file: U64,
+    created_secs: U32,
+    offset: U32,
+    frames: U32,
+    checksum: U32,
+}
+
+impl Record {
+    /// The size of any record of `id`.
+    pub fn encoded_len(id: &BlockId) -> usize {
+        size_of::<Header>() + id.text().len()
+    }
+
+    /// The block that the record is about.
+    pub fn id(&self) -> &BlockId {
+        match self {
+            Self::Block(record) => &record.meta.id,
+            Self::Tombstone(tombstone) => &tombstone.id,
+        }
+    }
+
+    /// Appends the record to `out`.
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let id = self.id().text();
+        let mut header = Header::new_zeroed();
+        header.id_len.set(id.len() as u16);
+        match self {
+            Self::Block(BlockRecord { meta, body }) => {
+                header.kind = KIND_BLOCK;
+                header.level = meta.level.to_bytes();
+                header.generation.set(meta.generation.0);
+                header.len_or_file.set(meta.len);
+                header.created_secs.set(meta.created_secs);
+                header.offset.set(body.offset);
+                header.frames.set(body.frames);
+                header.checksum.set(body.checksum);
+            }
+            Self::Tombstone(tombstone) => {
+                header.kind = match tombstone.scope {
+                    Scope::Block => KIND_BLOCK_TOMBSTONE,
+                    Scope::Copy => KIND_COPY_TOMBSTONE,
+                };
+                header.generation.set(tombstone.generation.0);
+                header.len_or_file.set(tombstone.file.0);
+            }
+        }
+        out.extend_from_slice(header.as_bytes());
+        out.extend_from_slice(id.as_bytes());
+    }
+
+    /// Decodes a run of records.
+    pub fn decode_all(mut bytes: &[u8]) -> Result<Vec<Self>, Malformed> {
+        let mut records = Vec::new();
+        while !bytes.is_empty() {
+            records.push(Self::decode(&mut bytes).ok_or(Malformed("a record is malformed"))?);
+        }
+        Ok(records)
+    }
+
+    fn decode(bytes: &mut &[u8]) -> Option<Self> {
+        let (header, rest) = Header::ref_from_prefix(bytes).ok()?;
+        let (id, rest) = rest.split_at_checked(header.id_len.get().into())?;
+        *bytes = rest;
+        if header.flags != 0 || header.type_len != 0 {
+            return None;
+        }
+        let id = str::from_utf8(id).ok()?.parse().ok()?;
+        let generation = Generation(header.generation.get());
+        let scope = match header.kind {
+            KIND_BLOCK => return header.block(id, generation).map(Self::Block),
+            KIND_BLOCK_TOMBSTONE => Scope::Block,
+            KIND_COPY_TOMBSTONE => Scope::Copy,
+            _ => return None,
+        };
+        Some(Self::Tombstone(Tombstone {
+            id,
+            generation,
+            file: FileNumber(header.len_or_file.get()),
+            scope,
+        }))
+    }
+}
+
+impl Header {
+    fn block(&self, id: BlockId, generation: Generation) -> Option<BlockRecord> {
+        let (len, frames) = (self.len_or_file.get(), self.frames.get());
+        let possible_frames = len.div_ceil(FRAME_BYTES as u64)..=len;
+        if len > MAX_BLOCK_BYTES || !possible_frames.contains(&frames.into()) {
+            return None;
+        }
+        Some(BlockRecord {
+            meta: BlockMeta {
+                id,
+                generation,
+                len,
+                created_secs: self.created_secs.get(),
+                level: StorageLevel::from_bytes(self.level)?,
+            },
+            body: Body {
+                offset: self.offset.get(),
+                frames,
+                checksum: self.checksum.get(),
+            },
+        })
+    }
+}

@@ -1,0 +1,200 @@
+//! One data folder: what all of its files share.
+
+use std::fs::OpenOptions;
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use super::access::{Access, Role};
+use super::descriptors::Descriptors;
+use super::names::BALLAST;
+use super::space::Space;
+use crate::arena::Pool;
+use crate::io::{Backend, Io};
+use crate::signal::Signal;
+use crate::{Error, Result};
+
+pub(crate) struct Folder {
+    /// Its place among the engine's folders.
+    pub(crate) index: u8,
+    pub(super) access: Access,
+    pub(super) io: Arc<Io>,
+    pub(super) pool: Arc<Pool>,
+    pub(super) descriptors: Descriptors,
+    pub(crate) space: Space,
+    /// Seals and unlinks that are running in the background.
+    chores: AtomicUsize,
+    chore_done: Signal,
+}
+
+/// How to open a folder.
+pub(crate) struct FolderOptions<'a> {
+    pub(crate) path: &'a Path,
+    pub(crate) role: Role,
+    pub(crate) limit_bytes: Option<u64>,
+    pub(crate) index: u8,
+    pub(crate) folders: usize,
+}
+
+impl Folder {
+    pub(crate) fn open(
+        options: FolderOptions,
+        io: &Arc<Io>,
+        pool: &Arc<Pool>,
+    ) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            index: options.index,
+            access: Access::acquire(options.path, options.role, io, pool)?,
+            io: Arc::clone(io),
+            pool: Arc::clone(pool),
+            descriptors: Descriptors::new(options.folders),
+            space: Space::new(options.limit_bytes),
+            chores: AtomicUsize::new(0),
+            chore_done: Signal::default(),
+        }))
+    }
+
+    pub(crate) fn path(&self) -> &Arc<Path> {
+        &self.access.path
+    }
+
+    pub(crate) fn is_durable(&self) -> bool {
+        self.access.role != Role::Scratch
+    }
+
+    pub(crate) fn is_writable(&self) -> bool {
+        self.access.role != Role::Reader
+    }
+
+    pub(crate) fn uses_direct_io(&self) -> bool {
+        self.access.direct_io
+    }
+
+    /// Makes a blocking call about the folder itself on a pool thread.
+    async fn call(
+        self: &Arc<Self>,
+        action: &'static str,
+        call: impl FnOnce(&Self, &dyn Backend) -> io::Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let folder = Arc::clone(self);
+        let result = self.io.call(move |backend| call(&folder, backend)).await;
+        result.map_err(|source| Error::io(action, &**self.path(), source))
+    }
+
+    /// Makes the creates, renames and unlinks so far durable.
+    pub(super) async fn sync(self: &Arc<Self>) -> Result<()> {
+        if !self.is_durable() {
+            return Ok(());
+        }
+        (self.call("sync", |folder, backend| backend.sync_folder(folder.path()))).await
+    }
+
+    pub(crate) async fn refresh_space(self: &Arc<Self>) -> Result<()> {
+        let refresh = |folder: &Self, _: &dyn Backend| {
+            folder.space.refresh(folder.path());
+            Ok(())
+        };
+        self.call("measure", refresh).await
+    }
+
+    /// Sets space aside for the day the filesystem is full, if there is any to set aside.
+    pub(super) async fn restore_ballast(self: &Arc<Self>) {
+        let restore = |folder: &Self, backend: &dyn Backend| {
+            let mut options = OpenOptions::new();
+            options.write(true).create(true).mode(0o600);
+            let file = backend.open(&folder.path().join(BALLAST), &options)?;
+            if file.metadata()?.len() < folder.space.ballast() {
+                backend.allocate(&file, 0..folder.space.ballast())?;
+            }
+            Ok(())
+        };
+        if self.is_durable()
+            && let Err(error) = self.call("set space aside in", restore).await
+        {
+            tracing::debug!(%error, "the folder has no reserve");
+        }
+    }
+
+    pub(super) async fn drop_ballast(self: &Arc<Self>) -> Result<()> {
+        let unlink =
+            |folder: &Self, backend: &dyn Backend| backend.unlink(&folder.path().join(BALLAST));
+        self.call("free the reserve of", unlink).await
+    }
+
+    /// Counts a background job until the guard is dropped.
+    pub(super) fn start_chore(self: &Arc<Self>) -> Chore {
+        self.chores.fetch_add(1, SeqCst);
+        Chore(Arc::clone(self))
+    }
+
+    pub(crate) async fn finish_chores(&self) {
+        (self.chore_done.until(|| self.chores.load(SeqCst) == 0)).await;
+    }
+
+    /// Sets `bytes` of the limit aside, if there are that many.
+    pub(crate) fn try_promise(self: &Arc<Self>, bytes: u64) -> Option<Promise> {
+        self.space.try_promise(bytes).then(|| Promise {
+            folder: Arc::clone(self),
+            bytes,
+        })
+    }
+
+    /// Gives the folder back. No I/O may be running.
+    pub(crate) fn release(&self) {
+        self.descriptors.clear();
+        self.access.release();
+    }
+}
+
+pub(super) struct Chore(pub(super) Arc<Folder>);
+
+impl Drop for Chore {
+    fn drop(&mut self) {
+        self.0.chores.fetch_sub(1, SeqCst);
+        self.0.chore_done.notify();
+    }
+}
+
+/// Disk space that is set aside for a block until this is dropped.
+pub(crate) struct Promise {
+    folder: Arc<Folder>,
+    bytes: u64,
+}
+
+impl Promise {
+    pub(crate) fn folder(&self) -> u8 {
+        self.folder.index
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Adds a later promise of the same folder to this one.
+    pub(crate) fn merge(&mut self, more: Self) {
+        debug_assert_eq!(self.folder(), more.folder());
+        self.bytes += more.bytes;
+        more.keep();
+    }
+
+    pub(crate) fn shrink_to(&mut self, bytes: u64) {
+        self.folder.space.refund(self.bytes - bytes);
+        self.bytes = bytes;
+    }
+
+    /// Leaves the space set aside, for whoever takes it over to refund. Returns the folder.
+    pub(crate) fn keep(mut self) -> u8 {
+        self.bytes = 0;
+        self.folder()
+    }
+}
+
+impl Drop for Promise {
+    fn drop(&mut self) {
+        if self.bytes > 0 {
+            self.folder.space.refund(self.bytes);
+        }
+    }
+}

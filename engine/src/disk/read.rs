@@ -1,0 +1,171 @@
+//! Reading a block back. Nothing leaves this module unchecked.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures_util::future::try_join;
+use futures_util::{StreamExt, stream};
+
+use super::{DataFile, Extent};
+use crate::arena::{Alignment, Buffer, ChunkPosition, Pool};
+use crate::block::Payload;
+use crate::codec::{BlockMeta, BlockRecord, FrameTable, Malformed, Span};
+use crate::limits::{IO_DEPTH, PAGE_BYTES, round_up_to_page, takes_whole_pages};
+use crate::{Block, Error, Result};
+
+const MISSING: &str = "its file is missing";
+
+/// Whether a read failed because the block's file is not there, as happens to a read-only engine
+/// when the writer compacts.
+pub(crate) fn is_missing_file(error: &Error) -> bool {
+    matches!(error, Error::Corrupt(damage) if damage.what == MISSING)
+}
+
+/// A block on disk. It stays readable through removal and compaction.
+#[derive(Clone)]
+pub(crate) struct DiskBlock {
+    pub(crate) meta: BlockMeta,
+    pub(crate) extent: Extent,
+}
+
+impl DiskBlock {
+    pub(crate) fn new(file: &Arc<DataFile>, record: &BlockRecord) -> Self {
+        Self {
+            meta: record.meta.clone(),
+            extent: Extent {
+                file: Arc::clone(file),
+                body: record.body,
+            },
+        }
+    }
+
+    /// Reads the whole block into `buffer`, which is aligned as [`Alignment::of_block`] says.
+    pub(crate) async fn read_whole(&self, mut buffer: Buffer) -> Result<Payload> {
+        let len = self.meta.len;
+        let (buffer, frames) = if !takes_whole_pages(len) || self.skew(0) > 0 {
+            let (bytes, frames) = try_join(self.read_staged(0..len), self.read_table()).await?;
+            self.check(frames.checker().finish(bytes.chunks()))?;
+            let mut position = ChunkPosition::default();
+            (bytes.chunks()).for_each(|chunk| buffer.copy_in(&mut position, chunk));
+            self.pool().count_copy(len);
+            (buffer, frames)
+        } else if len as usize <= self.pool().sizes.transfer_bytes() {
+            let (buffer, frames) = try_join(self.read(0..len, buffer), self.read_table()).await?;
+            self.check(frames.checker().finish(buffer.chunks()))?;
+            (buffer, frames)
+        } else {
+            Box::pin(self.read_in_pieces(buffer)).await?
+        };
+        Ok(Payload::new(
+            Some(self.meta.id.clone()),
+            buffer,
+            len,
+            frames,
+        ))
+    }
+
+    /// Checks each piece while the next ones are being read.
+    async fn read_in_pieces(&self, mut unread: Buffer) -> Result<(Buffer, FrameTable)> {
+        let frames = self.read_table().await?;
+        let (len, piece_bytes) = (self.meta.len, self.pool().sizes.transfer_bytes());
+        let mut whole = unread.split_off(unread.capacity());
+        let reads = (0..len).step_by(piece_bytes).map(move |start| {
+            let rest = unread.split_off(piece_bytes.min(unread.capacity()));
+            let piece = std::mem::replace(&mut unread, rest);
+            self.read(start..len.min(start + piece_bytes as u64), piece)
+        });
+        let mut pieces = stream::iter(reads).buffered(IO_DEPTH);
+        let mut checker = frames.checker();
+        while let Some(piece) = pieces.next().await {
+            let piece = piece?;
+            self.check(piece.chunks().try_for_each(|chunk| checker.update(chunk)))?;
+            whole.append(piece);
+        }
+        self.check(checker.finish(std::iter::empty()))?;
+        Ok((whole, frames))
+    }
+
+    pub(crate) async fn read_table(&self) -> Result<FrameTable> {
+        let (len, body) = (self.meta.len, self.extent.body);
+        if body.table_bytes() == 0 {
+            return self.check(FrameTable::decode(&[], body, len));
+        }
+        let bytes = Box::pin(self.read_staged(len..len + body.table_bytes())).await?;
+        self.check(FrameTable::decode(bytes::Buf::chunk(&bytes), body, len))
+    }
+
+    /// The size of the buffer that reading `range` of the block takes.
+    pub(crate) fn pages_bytes(&self, range: &Range<u64>) -> usize {
+        round_up_to_page(self.skew(range.start) + range.end - range.start) as usize
+    }
+
+    /// Reads the frames of `span` into `buffer`, which has [`DiskBlock::pages_bytes`].
+    pub(crate) async fn read_span(
+        &self,
+        frames: &FrameTable,
+        span: &Span,
+        buffer: Buffer,
+    ) -> Result<Block> {
+        let bytes = self.read_unaligned(span.bytes.clone(), buffer).await?;
+        self.check(frames.span_checker(span).finish(bytes.chunks()))?;
+        Ok(bytes)
+    }
+
+    async fn read_staged(&self, range: Range<u64>) -> Result<Block> {
+        let buffer = self.pool().staging(self.pages_bytes(&range))?;
+        self.read_unaligned(range, buffer).await
+    }
+
+    async fn read_unaligned(&self, range: Range<u64>, buffer: Buffer) -> Result<Block> {
+        let (skew, len) = (self.skew(range.start), range.end - range.start);
+        let pages = self.pool().freeze(self.read(range, buffer).await?);
+        Ok(pages.slice(skew..skew + len))
+    }
+
+    /// Reads the pages that hold `range` of the block.
+    async fn read(&self, range: Range<u64>, buffer: Buffer) -> Result<Buffer> {
+        if range.is_empty() {
+            return Ok(buffer);
+        }
+        let skew = self.skew(range.start);
+        let offset = u64::from(self.extent.body.offset) + range.start - skew;
+        match self.extent.file.read(offset, buffer).await {
+            Ok((buffer, count)) if count as u64 >= skew + range.end - range.start => Ok(buffer),
+            Ok(_) => Err(self.corrupt("its file ends early")),
+            Err(error) => Err(self.explain(error)),
+        }
+    }
+
+    /// A missing file is a lost block, not a mistyped path.
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        if error.is_file_missing() {
+            self.corrupt(MISSING)
+        } else {
+            error
+        }
+    }
+
+    /// A buffer for [`DiskBlock::read_whole`] that does not come out of the budget.
+    pub(crate) fn staging_buffer(&self) -> Result<Buffer> {
+        self.pool()
+            .staging(Alignment::Page.round_up(self.meta.len as usize))
+    }
+
+    /// How far into its page this byte of the block lies.
+    fn skew(&self, position: u64) -> u64 {
+        (u64::from(self.extent.body.offset) + position) % PAGE_BYTES as u64
+    }
+
+    fn check<T>(&self, result: Result<T, Malformed>) -> Result<T> {
+        result.map_err(|Malformed(what)| self.corrupt(what))
+    }
+
+    fn corrupt(&self, what: &str) -> Error {
+        let Extent { file, body } = &self.extent;
+        (file.damage(body.offset.into(), Some(&self.meta.id), what)).into()
+    }
+
+    fn pool(&self) -> &Pool {
+        &self.extent.file.folder.pool
+    }
+}

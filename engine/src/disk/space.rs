@@ -1,0 +1,99 @@
+//! How much of a folder's limit is used, and how much is promised to blocks on their way there.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::limits::{BALLAST_BYTES, MAX_SEGMENT_BYTES, MIN_SEGMENT_BYTES, round_up_to_page};
+
+pub(crate) struct Space {
+    /// The limit that the user set.
+    pub(crate) limit_bytes: Option<u64>,
+    /// The lesser of the limit and what the filesystem can give, when it was last asked.
+    capacity_bytes: AtomicU64,
+    /// The size of the files, not counting space allocated ahead of writes.
+    pub(super) used_bytes: AtomicU64,
+    /// The part of that which holds current blocks, and tombstones that are still needed.
+    pub(super) live_bytes: AtomicU64,
+    promised_bytes: AtomicU64,
+    segment_bytes: AtomicU64,
+}
+
+impl Space {
+    pub(super) fn new(limit_bytes: Option<u64>) -> Self {
+        Self {
+            limit_bytes,
+            capacity_bytes: AtomicU64::new(limit_bytes.unwrap_or(u64::MAX)),
+            used_bytes: AtomicU64::new(0),
+            live_bytes: AtomicU64::new(0),
+            promised_bytes: AtomicU64::new(0),
+            segment_bytes: AtomicU64::new(MIN_SEGMENT_BYTES as u64),
+        }
+    }
+
+    /// Asks the filesystem what it has left. It blocks.
+    pub(super) fn refresh(&self, path: &Path) {
+        // Some filesystems cannot say, and report no blocks at all.
+        let Some(fs) = rustix::fs::statvfs(path).ok().filter(|fs| fs.f_blocks > 0) else {
+            return;
+        };
+        let available = (self.used()).saturating_add(fs.f_bavail.saturating_mul(fs.f_frsize));
+        let capacity = match self.limit_bytes {
+            Some(limit) => limit.min(available),
+            None => available.saturating_sub(fs.f_blocks / 20 * fs.f_frsize),
+        };
+        self.capacity_bytes.store(capacity, Relaxed);
+    }
+
+    /// Fixes the size of segments, once the existing files have been counted.
+    pub(super) fn choose_segment_size(&self) {
+        let size = (self.capacity() / 32).clamp(MIN_SEGMENT_BYTES as u64, MAX_SEGMENT_BYTES as u64);
+        self.segment_bytes.store(round_up_to_page(size), Relaxed);
+    }
+
+    pub(super) fn segment(&self) -> u64 {
+        self.segment_bytes.load(Relaxed)
+    }
+
+    pub(super) fn ballast(&self) -> u64 {
+        BALLAST_BYTES.min(self.segment())
+    }
+
+    pub(crate) fn capacity(&self) -> u64 {
+        self.capacity_bytes.load(Relaxed)
+    }
+
+    pub(crate) fn used(&self) -> u64 {
+        self.used_bytes.load(Relaxed)
+    }
+
+    pub(crate) fn live(&self) -> u64 {
+        self.live_bytes.load(Relaxed)
+    }
+
+    /// What puts may use. The rest is for the open segment's allocation, for the copies that
+    /// compaction makes before it frees their originals, and for tombstones and padding.
+    fn for_puts(&self) -> u64 {
+        (self.capacity()).saturating_sub(3 * self.segment() + self.ballast())
+    }
+
+    pub(crate) fn left(&self) -> u64 {
+        (self.for_puts()).saturating_sub(self.used() + self.promised_bytes.load(Relaxed))
+    }
+
+    /// What would be left if every dead byte were reclaimed.
+    pub(crate) fn left_at_best(&self) -> u64 {
+        (self.for_puts()).saturating_sub(self.live() + self.promised_bytes.load(Relaxed))
+    }
+
+    pub(super) fn try_promise(&self, bytes: u64) -> bool {
+        let fits = |promised: u64| {
+            let room = self.for_puts().saturating_sub(self.used());
+            promised.checked_add(bytes).filter(|&sum| sum <= room)
+        };
+        (self.promised_bytes.fetch_update(Relaxed, Relaxed, fits)).is_ok()
+    }
+
+    pub(crate) fn refund(&self, bytes: u64) {
+        self.promised_bytes.fetch_sub(bytes, Relaxed);
+    }
+}

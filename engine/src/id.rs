@@ -1,0 +1,357 @@
+//! Block ids: Spark's kinds with Spark's text forms, and free names.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::ops::Deref;
+use std::str::FromStr;
+
+use arrayvec::ArrayString;
+use smol_str::SmolStr;
+use uuid::Uuid;
+
+use crate::Error;
+use crate::limits::MAX_ID_BYTES;
+
+/// The name of a block: one of Spark's kinds, or a free name.
+///
+/// Two ids are equal exactly when their texts are, and an id prints as it was typed. Only the
+/// canonical text of a Spark kind parses as that kind. Numeric kinds, and names of up to 23 bytes,
+/// do not allocate.
+///
+/// ```
+/// use blockyard::{BlockId, BlockKind};
+///
+/// assert_eq!("rdd_1_0".parse::<BlockId>()?, BlockId::rdd(1, 0));
+/// assert_eq!("rdd_01_0".parse::<BlockId>()?.kind(), BlockKind::Name);
+/// # Ok::<(), blockyard::Error>(())
+/// ```
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct BlockId(Repr);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Repr {
+    Numeric(Numeric),
+    Text(SmolStr),
+}
+
+/// Packed, so that it fits beside the tag that [`SmolStr`] has anyway, in 24 bytes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(C, packed)]
+struct Numeric {
+    kind: BlockKind,
+    group: u32,
+    wide: u64,
+    first: u32,
+    second: u32,
+}
+
+impl Numeric {
+    fn numbers(self) -> Numbers {
+        [
+            self.group.into(),
+            self.wide,
+            self.first.into(),
+            self.second.into(),
+        ]
+    }
+}
+
+/// What a [`BlockId`] names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum BlockKind {
+    /// `rdd_{rdd}_{split}`
+    Rdd,
+    /// `shuffle_{shuffle}_{map}_{reduce}`
+    Shuffle,
+    /// `shuffle_{shuffle}_{map}_{start}_{end}`
+    ShuffleBatch,
+    /// `shuffle_{shuffle}_{map}_{reduce}.data`
+    ShuffleData,
+    /// `shuffle_{shuffle}_{map}_{reduce}.index`
+    ShuffleIndex,
+    /// `shuffle_{shuffle}_{map}_{reduce}.checksum`
+    ShuffleChecksum,
+    /// `broadcast_{id}` or `broadcast_{id}_{field}`
+    Broadcast,
+    /// `taskresult_{task}`
+    TaskResult,
+    /// `input-{stream}-{unique}`
+    Input,
+    /// `temp_local_{uuid}`
+    TempLocal,
+    /// `temp_shuffle_{uuid}`
+    TempShuffle,
+    /// `test_{anything}`
+    Test,
+    /// Any other text.
+    Name,
+}
+
+/// The numbers of an id, in the order of [`Numeric`]. Only `WIDE` may exceed 32 bits.
+type Numbers = [u64; 4];
+const GROUP: usize = 0;
+const WIDE: usize = 1;
+const FIRST: usize = 2;
+const SECOND: usize = 3;
+
+/// A text form: each number follows its own lead-in, and the suffix ends the id.
+struct Form(BlockKind, &'static [(&'static str, usize)], &'static str);
+
+const MAP_OUTPUT: &[(&str, usize)] = &[("shuffle_", GROUP), ("_", WIDE), ("_", FIRST)];
+
+const FORMS: [Form; 9] = [
+    Form(BlockKind::Rdd, &[("rdd_", GROUP), ("_", FIRST)], ""),
+    Form(BlockKind::Shuffle, MAP_OUTPUT, ""),
+    Form(
+        BlockKind::ShuffleBatch,
+        &[
+            ("shuffle_", GROUP),
+            ("_", WIDE),
+            ("_", FIRST),
+            ("_", SECOND),
+        ],
+        "",
+    ),
+    Form(BlockKind::ShuffleData, MAP_OUTPUT, ".data"),
+    Form(BlockKind::ShuffleIndex, MAP_OUTPUT, ".index"),
+    Form(BlockKind::ShuffleChecksum, MAP_OUTPUT, ".checksum"),
+    Form(BlockKind::Broadcast, &[("broadcast_", WIDE)], ""),
+    Form(BlockKind::TaskResult, &[("taskresult_", WIDE)], ""),
+    Form(BlockKind::Input, &[("input-", GROUP), ("-", WIDE)], ""),
+];
+
+const TEMP_FORMS: [(BlockKind, &str); 2] = [
+    (BlockKind::TempLocal, "temp_local_"),
+    (BlockKind::TempShuffle, "temp_shuffle_"),
+];
+
+impl BlockId {
+    /// A partition of a cached data set: `rdd_{rdd}_{split}`.
+    pub const fn rdd(rdd: u32, split: u32) -> Self {
+        Self::numeric(BlockKind::Rdd, [rdd as u64, 0, split as u64, 0])
+    }
+
+    /// What one map task wrote for one reducer: `shuffle_{shuffle}_{map}_{reduce}`.
+    pub const fn shuffle(shuffle: u32, map: u64, reduce: u32) -> Self {
+        Self::numeric(BlockKind::Shuffle, [shuffle as u64, map, reduce as u64, 0])
+    }
+
+    /// What one map task wrote for the reducers `start..end`.
+    pub const fn shuffle_batch(shuffle: u32, map: u64, start: u32, end: u32) -> Self {
+        let numbers = [shuffle as u64, map, start as u64, end as u64];
+        Self::numeric(BlockKind::ShuffleBatch, numbers)
+    }
+
+    /// The whole output of a map task: `shuffle_{shuffle}_{map}_0.data`.
+    pub const fn shuffle_data(shuffle: u32, map: u64) -> Self {
+        Self::numeric(BlockKind::ShuffleData, [shuffle as u64, map, 0, 0])
+    }
+
+    /// The partition offsets of a map task: `shuffle_{shuffle}_{map}_0.index`.
+    pub const fn shuffle_index(shuffle: u32, map: u64) -> Self {
+        Self::numeric(BlockKind::ShuffleIndex, [shuffle as u64, map, 0, 0])
+    }
+
+    /// The partition checksums of a map task: `shuffle_{shuffle}_{map}_0.checksum`.
+    pub const fn shuffle_checksum(shuffle: u32, map: u64) -> Self {
+        Self::numeric(BlockKind::ShuffleChecksum, [shuffle as u64, map, 0, 0])
+    }
+
+    /// A broadcast value: `broadcast_{id}`.
+    pub const fn broadcast(id: u64) -> Self {
+        Self::numeric(BlockKind::Broadcast, [0, id, 0, 0])
+    }
+
+    /// A piece of a broadcast value: `broadcast_{id}_piece{piece}`.
+    pub fn broadcast_piece(id: u64, piece: u32) -> Self {
+        Self(Repr::Text(smol_str::format_smolstr!(
+            "broadcast_{id}_piece{piece}"
+        )))
+    }
+
+    /// The result of a task: `taskresult_{task}`.
+    pub const fn task_result(task: u64) -> Self {
+        Self::numeric(BlockKind::TaskResult, [0, task, 0, 0])
+    }
+
+    /// A block received by a stream: `input-{stream}-{unique}`.
+    pub const fn input(stream: u32, unique: u64) -> Self {
+        Self::numeric(BlockKind::Input, [stream as u64, unique, 0, 0])
+    }
+
+    pub(crate) fn temp_local(uuid: Uuid) -> Self {
+        Self::temp(BlockKind::TempLocal, uuid)
+    }
+
+    fn temp(kind: BlockKind, uuid: Uuid) -> Self {
+        let (high, low) = uuid.as_u64_pair();
+        Self::numeric(kind, [0, high, low >> 32, low & u64::from(u32::MAX)])
+    }
+
+    const fn numeric(kind: BlockKind, numbers: Numbers) -> Self {
+        Self(Repr::Numeric(Numeric {
+            kind,
+            group: numbers[GROUP] as u32,
+            wide: numbers[WIDE],
+            first: numbers[FIRST] as u32,
+            second: numbers[SECOND] as u32,
+        }))
+    }
+
+    /// What this id names.
+    pub fn kind(&self) -> BlockKind {
+        match &self.0 {
+            Repr::Numeric(numeric) => numeric.kind,
+            Repr::Text(text) if text.starts_with("test_") => BlockKind::Test,
+            Repr::Text(text) if is_broadcast_field(text) => BlockKind::Broadcast,
+            Repr::Text(_) => BlockKind::Name,
+        }
+    }
+
+    /// Whether this is a temporary id, whose block never survives a restart.
+    pub fn is_temp(&self) -> bool {
+        self.uuid().is_some()
+    }
+
+    /// The UUID of a temporary id.
+    pub(crate) fn uuid(&self) -> Option<Uuid> {
+        let Repr::Numeric(numeric) = self.0 else {
+            return None;
+        };
+        let [_, high, middle, low] = numeric.numbers();
+        matches!(numeric.kind, BlockKind::TempLocal | BlockKind::TempShuffle)
+            .then(|| Uuid::from_u64_pair(high, middle << 32 | low))
+    }
+
+    /// Whether the text of this id starts with `prefix`.
+    pub fn starts_with(&self, prefix: &str) -> bool {
+        prefix.is_empty() || self.text().starts_with(prefix)
+    }
+
+    /// The text form, without allocating.
+    pub(crate) fn text(&self) -> IdText<'_> {
+        let (kind, numbers) = match self.0 {
+            Repr::Text(ref text) => return IdText::Stored(text),
+            Repr::Numeric(numeric) => (numeric.kind, numeric.numbers()),
+        };
+        let mut text = ArrayString::new();
+        if let Some(Form(_, parts, suffix)) = FORMS.iter().find(|form| form.0 == kind) {
+            for &(lead, number) in *parts {
+                text.push_str(lead);
+                text.push_str(itoa::Buffer::new().format(numbers[number]));
+            }
+            text.push_str(suffix);
+        } else if let Some(uuid) = self.uuid()
+            && let Some((_, lead)) = TEMP_FORMS.iter().find(|form| form.0 == kind)
+        {
+            text.push_str(lead);
+            text.push_str(uuid.hyphenated().encode_lower(&mut Uuid::encode_buffer()));
+        }
+        IdText::Printed(text)
+    }
+}
+
+impl Form {
+    fn parse(&self, mut text: &str) -> Option<BlockId> {
+        let Form(kind, parts, suffix) = self;
+        let mut numbers = Numbers::default();
+        for &(lead, number) in *parts {
+            (numbers[number], text) = leading_number(text.strip_prefix(lead)?)?;
+            if number != WIDE {
+                u32::try_from(numbers[number]).ok()?;
+            }
+        }
+        (text == *suffix).then(|| BlockId::numeric(*kind, numbers))
+    }
+}
+
+/// Splits off a decimal number that has no sign and no leading zero.
+fn leading_number(text: &str) -> Option<(u64, &str)> {
+    let (digits, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+    if digits.len() > 1 && digits.starts_with('0') {
+        return None;
+    }
+    Some((digits.parse().ok()?, rest))
+}
+
+fn is_broadcast_field(text: &str) -> bool {
+    text.strip_prefix("broadcast_")
+        .and_then(leading_number)
+        .and_then(|(_, rest)| rest.strip_prefix('_'))
+        .is_some_and(|field| !field.is_empty())
+}
+
+fn parse_temp(text: &str) -> Option<BlockId> {
+    TEMP_FORMS.iter().find_map(|&(kind, lead)| {
+        let id = BlockId::temp(kind, Uuid::try_parse(text.strip_prefix(lead)?).ok()?);
+        (*id.text() == *text).then_some(id)
+    })
+}
+
+impl FromStr for BlockId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let numeric = FORMS.iter().find_map(|form| form.parse(text));
+        if let Some(id) = numeric.or_else(|| parse_temp(text)) {
+            return Ok(id);
+        }
+        let problem = if text.is_empty() {
+            "it is empty"
+        } else if text.len() > MAX_ID_BYTES {
+            "it is too long"
+        } else if text.chars().any(char::is_control) {
+            "it holds a control character"
+        } else {
+            return Ok(Self(Repr::Text(text.into())));
+        };
+        Err(Error::InvalidId {
+            text: text.chars().take(80).collect(),
+            problem,
+        })
+    }
+}
+
+/// The text of an id, borrowed or on the stack.
+pub(crate) enum IdText<'a> {
+    Stored(&'a str),
+    /// The longest numeric form, a shuffle batch, has 61 bytes.
+    Printed(ArrayString<64>),
+}
+
+impl Deref for IdText<'_> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        match self {
+            Self::Stored(text) => text,
+            Self::Printed(text) => text,
+        }
+    }
+}
+
+impl fmt::Display for BlockId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.text())
+    }
+}
+
+impl fmt::Debug for BlockId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&*self.text(), f)
+    }
+}
+
+/// Ids are ordered as their texts are.
+impl Ord for BlockId {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.text().cmp(&other.text())
+    }
+}
+
+impl PartialOrd for BlockId {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}

@@ -1,0 +1,66 @@
+//! A block store for the intermediate data of pipelines: cached partitions, spills and shuffle
+//! output. It gives a program a fixed memory budget, and keeps what does not fit on disk through
+//! io_uring.
+//!
+//! ```
+//! use blockyard::{BlockId, Engine, StorageLevel};
+//!
+//! # futures_lite::future::block_on(async {
+//! let engine = Engine::builder().memory(256 << 20).open()?;
+//! let id = BlockId::rdd(1, 0);
+//! engine.put(&id, &b"a partition"[..], StorageLevel::MEMORY_AND_DISK).await?;
+//!
+//! let block = engine.get(&id).await?.expect("stored above");
+//! assert_eq!(block.into_bytes(), "a partition");
+//! engine.close().await
+//! # })?; Ok::<(), blockyard::Error>(())
+//! ```
+//!
+//! Start at [`Engine`]. [`Builder`] has the settings and their defaults.
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("Blockyard runs on 64-bit Linux only");
+
+mod arena;
+mod block;
+mod blocking;
+mod builder;
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub mod codec;
+#[cfg(not(feature = "testing"))]
+mod codec;
+mod disk;
+mod engine;
+mod error;
+mod host;
+mod id;
+mod io;
+mod level;
+mod limits;
+mod manager;
+mod memory;
+mod reader;
+mod retry;
+mod signal;
+mod stats;
+mod table;
+mod temp;
+mod writer;
+
+pub use block::{Block, Source};
+pub use blocking::{Blocking, BlockingReader, BlockingWriter};
+pub use builder::Builder;
+pub use engine::Engine;
+pub use error::{Damage, Error, Result};
+pub use host::Host;
+pub use id::{BlockId, BlockKind};
+pub use io::IoMode;
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub use io::faults;
+pub use level::StorageLevel;
+pub use reader::{ReadOptions, Reader};
+pub use stats::{BlockInfo, FolderStats, Stats, Tier, Verification};
+pub use temp::TempBlock;
+pub use writer::Writer;

@@ -1,0 +1,277 @@
+//! The moment a put takes effect.
+//!
+//! Most puts commit in memory, under one lock, and are written behind. One that must be on disk when
+//! it returns first *claims* its id, so that only the winner of a race is ever written, then writes
+//! on a core, where dropping its future cannot interrupt it, and only then enters the table.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use rustix::time::{ClockId, clock_gettime};
+
+use super::{Manager, count};
+use crate::arena::{Buffer, Pinned};
+use crate::block::Payload;
+use crate::codec::{BlockMeta, FrameTable, Generation, Scope};
+use crate::disk::{Extent, LargeFile, NewBlock, Promise, Purpose, Role};
+use crate::io::Task;
+use crate::table::{DiskCopy, Entry, Shard};
+use crate::{Block, BlockId, Error, Result, Source, StorageLevel};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    /// Fails if the id is taken.
+    Create,
+    Replace,
+}
+
+/// What a caller asked to store.
+#[derive(Clone)]
+pub(crate) struct Put {
+    pub(crate) id: BlockId,
+    pub(crate) level: StorageLevel,
+    pub(crate) mode: Mode,
+    pub(super) hash: u64,
+}
+
+/// The sole right to commit an id, until this is dropped.
+struct Claim {
+    manager: Arc<Manager>,
+    meta: BlockMeta,
+    hash: u64,
+    /// The memory that the write holds.
+    memory_bytes: usize,
+    promise: Option<Promise>,
+}
+
+impl Manager {
+    pub(crate) fn new_put(&self, id: &BlockId, level: StorageLevel, mode: Mode) -> Put {
+        Put {
+            id: id.clone(),
+            level,
+            mode,
+            hash: self.table.hash(id),
+        }
+    }
+
+    /// Refuses a put that could not commit now, before it costs anything.
+    pub(super) fn check_put(&self, put: &Put) -> Result<()> {
+        self.check_put_in(&mut self.table.shard(put.hash), put)
+    }
+
+    fn check_put_in(&self, shard: &mut Shard, put: &Put) -> Result<()> {
+        self.check_writable()?;
+        if put.mode == Mode::Create && shard.get(put.hash, &put.id).is_some() {
+            return Err(Error::AlreadyExists { id: put.id.clone() });
+        }
+        self.check_not_released(&put.id)
+    }
+
+    fn check_not_released(&self, id: &BlockId) -> Result<()> {
+        match self.temps.is_released(id) {
+            true => Err(Error::TempReleased { id: id.clone() }),
+            false => Ok(()),
+        }
+    }
+
+    /// Waits until nobody claims the id, and calls `commit` with the shard locked. Generations are
+    /// drawn under that lock, so those of one id rise in the order of its commits.
+    async fn take_turn<T>(
+        &self,
+        put: &Put,
+        len: u64,
+        commit: impl FnOnce(&mut Shard, BlockMeta) -> T,
+    ) -> Result<T> {
+        let mut commit = Some(commit);
+        let created_secs = clock_gettime(ClockId::RealtimeCoarse).tv_sec as u32;
+        let attempt = || {
+            let mut shard = self.table.shard(put.hash);
+            if let Err(error) = self.check_put_in(&mut shard, put) {
+                return Some(Err(error));
+            }
+            if shard.claims.contains(&put.id) {
+                return None;
+            }
+            let meta = BlockMeta {
+                id: put.id.clone(),
+                generation: Generation(self.next_generation.fetch_add(1, Relaxed)),
+                len,
+                created_secs,
+                level: put.level,
+            };
+            Some(Ok(commit.take()?(&mut shard, meta)))
+        };
+        self.progress.until_some(attempt).await
+    }
+
+    /// Commits a block that is whole in `buffer`. It has a promise exactly if its level has disk.
+    pub(super) async fn commit(
+        self: &Arc<Self>,
+        put: &Put,
+        (buffer, len, frames): (Buffer, u64, FrameTable),
+        promise: Option<Promise>,
+    ) -> Result<()> {
+        let cached = put.level.uses_memory() && buffer.is_in(&self.pool.arena);
+        let payload = Payload::new(Some(put.id.clone()), buffer, len, frames);
+        let payload = self.pool.slots.insert(payload);
+        // The block that a replace cancels may be durable, so its successor has to be.
+        let must_last =
+            put.mode == Mode::Replace && self.role != Role::Scratch && !put.id.is_temp();
+        match promise {
+            Some(promise) if must_last || !cached => {
+                let written = self.write_through(put, payload, cached, promise).await?;
+                written.await
+            }
+            promise => {
+                self.commit_in_memory(put, payload, promise).await?;
+                if must_last {
+                    self.sync_removals().await
+                } else {
+                    Ok(())
+                }
+            }
+        }
+    }
+
+    async fn commit_in_memory(
+        &self,
+        put: &Put,
+        payload: Pinned<Payload>,
+        promise: Option<Promise>,
+    ) -> Result<()> {
+        let commit = |shard: &mut Shard, meta| {
+            let folder = promise.map(Promise::keep);
+            if put.mode == Mode::Replace {
+                self.remove_from(shard, put.hash, &put.id);
+            }
+            let queued_bytes = self.memory.admit(put.hash, &payload, folder);
+            let entry = Entry {
+                meta,
+                resident: Some(payload.clone()),
+                disk: folder.map_or(DiskCopy::None, |folder| DiskCopy::Promised { folder }),
+            };
+            shard.insert(put.hash, entry);
+            folder.zip(Some(queued_bytes))
+        };
+        if let Some((folder, queued_bytes)) = self.take_turn(put, payload.len, commit).await? {
+            self.spill_if_due(folder, queued_bytes);
+        }
+        Ok(())
+    }
+
+    async fn write_through(
+        self: &Arc<Self>,
+        put: &Put,
+        payload: Pinned<Payload>,
+        cached: bool,
+        promise: Promise,
+    ) -> Result<Task<()>> {
+        let store = &self.disk(promise.folder()).store;
+        let len = payload.len;
+        let claim = self.claim(put, len, len as usize, promise).await?;
+        let bytes = Block::new(payload, Source::Memory);
+        let resident = cached.then(|| bytes.payload().clone());
+        if len > store.packed_bytes() {
+            let (file, frames) = (LargeFile::new(store), bytes.payload().frames.clone());
+            return Ok(self.finish_large(claim, file, frames, bytes, resident));
+        }
+        let (reply, written) = Task::manual();
+        let meta = claim.meta.clone();
+        store.append(
+            NewBlock { meta, bytes },
+            Purpose::Commit,
+            move |block, extent| {
+                drop(block);
+                let _ = reply.send(claim.settle(extent, resident));
+            },
+        );
+        Ok(written)
+    }
+
+    /// Commits a block of `len` bytes of which all but the `rest` has been streamed to `file`.
+    pub(super) async fn commit_large(
+        self: &Arc<Self>,
+        put: &Put,
+        file: LargeFile,
+        (rest, len, frames): (Block, u64, FrameTable),
+        promise: Promise,
+    ) -> Result<()> {
+        let claim = self.claim(put, len, rest.len() as usize, promise).await?;
+        self.finish_large(claim, file, frames, rest, None).await
+    }
+
+    fn finish_large(
+        &self,
+        claim: Claim,
+        file: LargeFile,
+        frames: FrameTable,
+        rest: Block,
+        resident: Option<Pinned<Payload>>,
+    ) -> Task<()> {
+        file.enlist();
+        self.io.cores.spawn(async move {
+            let extent = file.finish(&claim.meta, &frames, rest).await;
+            claim.settle(extent, resident)
+        })
+    }
+
+    async fn claim(
+        self: &Arc<Self>,
+        put: &Put,
+        len: u64,
+        memory_bytes: usize,
+        promise: Promise,
+    ) -> Result<Claim> {
+        let claim = |shard: &mut Shard, meta| {
+            shard.claims.insert(put.id.clone());
+            self.committing_bytes.fetch_add(memory_bytes, SeqCst);
+            Claim {
+                manager: Arc::clone(self),
+                meta,
+                hash: put.hash,
+                memory_bytes,
+                promise: Some(promise),
+            }
+        };
+        self.take_turn(put, len, claim).await
+    }
+}
+
+impl Claim {
+    /// Enters the block into the table if it was written, keeping `resident` as its cached copy.
+    fn settle(self, written: Result<Extent>, resident: Option<Pinned<Payload>>) -> Result<()> {
+        // Locals go before parameters, so the memory is free by the time that the claim ends.
+        let (resident, extent) = (resident, written?);
+        let Self { manager, meta, .. } = &self;
+        let store = manager.store_of(&extent.file);
+        let mut shard = manager.table.shard(self.hash);
+        if let Err(error) = manager.check_not_released(&meta.id) {
+            store.cancel(meta, extent.file.number, Scope::Copy);
+            store.note_garbage(&extent.file);
+            return Err(error);
+        }
+        manager.remove_from(&mut shard, self.hash, &meta.id);
+        store.adopt(meta, &extent);
+        count(&manager.counters.spilled_bytes, meta.len);
+        if let Some(payload) = &resident {
+            manager.memory.admit(self.hash, payload, None);
+        }
+        let entry = Entry {
+            meta: meta.clone(),
+            resident,
+            disk: extent.into(),
+        };
+        shard.insert(self.hash, entry);
+        Ok(())
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let manager = &self.manager;
+        self.promise = None;
+        manager.table.shard(self.hash).claims.remove(&self.meta.id);
+        (manager.committing_bytes).fetch_sub(self.memory_bytes, SeqCst);
+        manager.progress.notify();
+    }
+}

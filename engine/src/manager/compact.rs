@@ -1,0 +1,221 @@
+//! Reclaiming disk space: dropping dead files, and moving the live records out of emptying ones.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::{Disk, Manager, count};
+use crate::codec::{BlockRecord, Record, Scope};
+use crate::disk::{DataFile, DiskBlock, Extent, NewBlock, Promise, Purpose};
+use crate::io::Task;
+use crate::limits::PAGE_BYTES;
+use crate::retry::Retry;
+use crate::{Block, Error, Result, Source};
+
+impl Manager {
+    pub(super) async fn run_compactor(self: Arc<Self>, folder: u8) {
+        let Disk {
+            store, compacting, ..
+        } = self.disk(folder);
+        let retry = Retry::default();
+        loop {
+            let step = async {
+                let _compacting = compacting.lock().await;
+                self.reclaim_some(folder).await
+            };
+            match step.await {
+                Ok(true) => retry.succeeded(),
+                Ok(false) => store.reclaimable.notified().await,
+                Err(error) => tokio::time::sleep(retry.failed(&error).unwrap_or_default()).await,
+            }
+        }
+    }
+
+    /// Does the most urgent piece of reclaiming, and says whether there was any.
+    pub(super) async fn reclaim_some(self: &Arc<Self>, folder: u8) -> Result<bool> {
+        if self.reclaim_dead(folder).await? {
+            return Ok(true);
+        }
+        let Some(segment) = self.disk(folder).store.overdue_segment() else {
+            return Ok(false);
+        };
+        self.compact(segment).await.map(|()| true)
+    }
+
+    async fn reclaim_dead(&self, folder: u8) -> Result<bool> {
+        let store = &self.disk(folder).store;
+        let dead = store.dead_files();
+        if !dead.is_empty() {
+            self.sync_removals().await?;
+            store.reclaim(&dead).await?;
+        }
+        Ok(!dead.is_empty())
+    }
+
+    /// Sets `bytes` aside in a folder that looks full, if reclaiming can free them.
+    pub(super) fn make_room(self: &Arc<Self>, folder: u8, bytes: u64) -> Task<Option<Promise>> {
+        let manager = Arc::clone(self);
+        self.io.cores.spawn_on(folder.into(), async move {
+            let Disk {
+                store, compacting, ..
+            } = manager.disk(folder);
+            let _compacting = compacting.lock().await;
+            let mut horizon = None;
+            loop {
+                store.folder.finish_chores().await;
+                store.folder.refresh_space().await?;
+                if let Some(promise) = store.folder.try_promise(bytes) {
+                    return Ok(Some(promise));
+                }
+                if manager.reclaim_dead(folder).await? {
+                    continue;
+                }
+                if store.folder.space.left_at_best() < bytes {
+                    return Ok(None);
+                }
+                // Blocks in flight count twice, as promised and as written, until they settle.
+                let Some(horizon) = horizon else {
+                    manager.write_everything().await?;
+                    horizon = Some(store.seal_if_wasteful().await);
+                    continue;
+                };
+                match store.wasteful_segment(horizon) {
+                    Some(segment) => manager.compact(segment).await?,
+                    None => return Ok(None),
+                }
+            }
+        })
+    }
+
+    async fn compact(self: &Arc<Self>, segment: Arc<DataFile>) -> Result<()> {
+        let store = self.store_of(&segment);
+        let mut moved = Vec::new();
+        let emptied = async {
+            self.move_records(&segment, &mut moved).await?;
+            self.sync_removals().await?;
+            if segment.has_live_blocks() {
+                return Ok(false);
+            }
+            // A block that was removed just now queued its tombstone before it left the count.
+            self.sync_removals().await?;
+            store
+                .reclaim(std::slice::from_ref(&segment))
+                .await
+                .map(|()| true)
+        };
+        let outcome = emptied.await;
+        if !matches!(outcome, Ok(true)) {
+            // The segment stays, so the originals in it must not count after a restart.
+            (moved.iter())
+                .for_each(|record| store.cancel(&record.meta, segment.number, Scope::Copy));
+        }
+        if let Ok(false) = outcome {
+            segment.mark_stuck();
+        }
+        outcome.map(drop)
+    }
+
+    /// Copies what is still needed to the open segment. A block that cannot be read stays.
+    async fn move_records(
+        self: &Arc<Self>,
+        segment: &Arc<DataFile>,
+        moved: &mut Vec<BlockRecord>,
+    ) -> Result<()> {
+        let store = self.store_of(segment);
+        let contents = segment.load(None).await;
+        let contents = contents.inspect_err(|_| segment.mark_stuck())?;
+        if contents.hides_records {
+            segment.mark_damaged();
+            let damage = contents.damage.into_iter().next_back();
+            return damage.map_or(Ok(()), |damage| Err(damage.into()));
+        }
+        let (mut group, mut group_bytes) = (Vec::new(), 0);
+        for record in contents.records {
+            match record {
+                Record::Tombstone(tombstone) if tombstone.file == segment.number => {}
+                Record::Tombstone(tombstone) => store.queue_tombstone(tombstone),
+                Record::Block(record) if self.is_current(&record, segment) => {
+                    group_bytes += record.meta.len as usize + 2 * PAGE_BYTES;
+                    group.push(record);
+                }
+                Record::Block(_) => {}
+            }
+            if group_bytes >= self.pool.sizes.transfer_bytes() {
+                (self.move_blocks(segment, std::mem::take(&mut group), moved)).await?;
+                group_bytes = 0;
+            }
+        }
+        self.move_blocks(segment, group, moved).await
+    }
+
+    fn is_current(&self, BlockRecord { meta, .. }: &BlockRecord, file: &Arc<DataFile>) -> bool {
+        let hash = self.table.hash(&meta.id);
+        let mut shard = self.table.shard(hash);
+        (shard.current(hash, &meta.id, meta.generation))
+            .is_some_and(|entry| entry.is_stored_in(file))
+    }
+
+    async fn move_blocks(
+        self: &Arc<Self>,
+        segment: &Arc<DataFile>,
+        records: Vec<BlockRecord>,
+        moved: &mut Vec<BlockRecord>,
+    ) -> Result<()> {
+        let read = |record: &BlockRecord| {
+            let stored = DiskBlock::new(segment, record);
+            async move { stored.read_whole(stored.staging_buffer()?).await }
+        };
+        let payloads = join_all(records.iter().map(read)).await;
+        let mut writes = Vec::new();
+        for (record, payload) in records.into_iter().zip(payloads) {
+            let Ok(payload) =
+                payload.inspect_err(|error| tracing::warn!(%error, "a block cannot be moved"))
+            else {
+                continue;
+            };
+            let block = NewBlock {
+                meta: record.meta.clone(),
+                bytes: Block::new(self.pool.slots.insert(payload), Source::Disk),
+            };
+            let (manager, (reply, write)) = (Arc::clone(self), Task::manual());
+            self.store_of(segment)
+                .append(block, Purpose::Reclaim, move |_, copy| {
+                    let _ = reply.send(copy.map(|copy| manager.switch_to(record, copy)));
+                });
+            writes.push(write);
+        }
+        let mut failure: Option<Error> = None;
+        for result in join_all(writes).await {
+            match result {
+                Ok(record) => moved.push(record),
+                Err(error) => failure = Some(error),
+            }
+        }
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// Points the table at the copy of `original`, or cancels the copy if the block has gone.
+    fn switch_to(&self, original: BlockRecord, copy: Extent) -> BlockRecord {
+        let (meta, store) = (&original.meta, self.store_of(&copy.file));
+        let hash = self.table.hash(&meta.id);
+        match self
+            .table
+            .shard(hash)
+            .current(hash, &meta.id, meta.generation)
+        {
+            Some(entry) => {
+                store.adopt(meta, &copy);
+                if let Some(before) = entry.on_disk() {
+                    store.abandon(meta, &before.extent);
+                }
+                entry.disk = copy.into();
+                count(&self.counters.compacted_bytes, meta.len);
+            }
+            None => {
+                store.cancel(meta, copy.file.number, Scope::Block);
+                store.note_garbage(&copy.file);
+            }
+        }
+        original
+    }
+}

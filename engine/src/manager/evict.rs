@@ -1,0 +1,158 @@
+//! Getting memory: evicting what is on disk, and waiting for what is on its way there.
+//!
+//! Callers wait for writes and never for pins, which only the callers themselves can release.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::{Manager, count};
+use crate::arena::{Alignment, Buffer};
+use crate::limits::MEMORY_ENTRY_BYTES;
+use crate::memory::{Demand, Reach};
+use crate::table::DiskCopy;
+use crate::{Result, StorageLevel};
+
+impl Manager {
+    /// Memory for a put, or `None` if the rest of the budget is pinned.
+    #[inline]
+    pub(super) async fn allocate(
+        &self,
+        len: usize,
+        align: Alignment,
+        level: StorageLevel,
+    ) -> Result<Option<Buffer>> {
+        match self.try_allocate(len, align, Reach::Probation) {
+            Some(buffer) => Ok(Some(buffer)),
+            None => Box::pin(self.allocate_under_pressure(len, align, level)).await,
+        }
+    }
+
+    async fn allocate_under_pressure(
+        &self,
+        len: usize,
+        align: Alignment,
+        level: StorageLevel,
+    ) -> Result<Option<Buffer>> {
+        let spillers = || self.disks.iter().map(|disk| &disk.spiller.retry);
+        let since: Vec<_> = spillers().map(|retry| retry.now()).collect();
+        let attempt = || {
+            // Read first: a write that ends after the attempt below must still count as running.
+            let backlog_bytes = self.memory.unwritten_bytes() + self.committing_bytes.load(SeqCst);
+            let failure =
+                (spillers().zip(&since)).find_map(|(retry, &since)| retry.check(since).err());
+            // A producer that outruns the disk waits for it. If it evicted warm blocks instead, it
+            // would push them all out and be no faster.
+            let is_outrunning = backlog_bytes >= self.pool.sizes.backlog_bytes() + len
+                && !spillers().any(|retry| retry.is_failing());
+            let reach = match level.uses_disk() {
+                _ if is_outrunning => Reach::Probation,
+                true => Reach::Warm,
+                false => Reach::All,
+            };
+            if let Some(buffer) = self.try_allocate(len, align, reach) {
+                return Some(Ok(Some(buffer)));
+            }
+            if let Some(error) = failure.or(self.check_open().err()) {
+                return Some(Err(error));
+            }
+            if backlog_bytes == 0 {
+                return Some(Ok(None));
+            }
+            self.spill_everything();
+            None
+        };
+        self.progress.until_some(attempt).await
+    }
+
+    /// Memory for a block that does not have to be cached, at no warm block's expense.
+    pub(super) fn allocate_for_cache(&self, len: usize, align: Alignment) -> Option<Buffer> {
+        self.try_allocate(len, align, Reach::Probation)
+    }
+
+    /// Whole pages for a reader or a writer: `wanted_bytes` of the arena or of the reserve, or else
+    /// `least_bytes` of the heap, with which it still makes progress.
+    pub(super) fn stream_buffer(&self, wanted_bytes: usize, least_bytes: usize) -> Result<Buffer> {
+        (self.allocate_pages(wanted_bytes, Reach::Probation))
+            .or_else(|| self.pool.reserve.allocate(wanted_bytes, Alignment::Page))
+            .map_or_else(|| Buffer::on_heap(least_bytes), Ok)
+    }
+
+    /// Memory that direct I/O can read into.
+    pub(super) fn allocate_pages(&self, len: usize, reach: Reach) -> Option<Buffer> {
+        (self.try_allocate(len, Alignment::Page, reach)).filter(Buffer::is_whole_pages)
+    }
+
+    /// Evicts what `reach` allows, without waiting. The memory is one chunk where possible, and
+    /// aligned as asked unless the arena has only smaller holes.
+    #[inline]
+    pub(super) fn try_allocate(
+        &self,
+        len: usize,
+        align: Alignment,
+        reach: Reach,
+    ) -> Option<Buffer> {
+        let arena = &self.pool.arena;
+        let cost = align.round_up(len) + MEMORY_ENTRY_BYTES;
+        if arena.free_bytes() >= cost
+            && let Some(buffer) = arena.allocate(len, align)
+        {
+            return Some(buffer);
+        }
+        self.evict_and_allocate(len, align, reach)
+    }
+
+    fn evict_and_allocate(&self, len: usize, align: Alignment, reach: Reach) -> Option<Buffer> {
+        let (arena, sizes) = (&self.pool.arena, self.pool.sizes);
+        let (len, cost) = (
+            align.round_up(len),
+            align.round_up(len) + MEMORY_ENTRY_BYTES,
+        );
+        // With a little more free than it needs, a block usually finds one hole that fits.
+        let roomy_bytes = cost + (sizes.budget_bytes / 64).min(64 * len);
+        let _evicting = self.evicting.lock();
+        loop {
+            let free_bytes = arena.free_bytes();
+            let needed_bytes = cost.saturating_sub(free_bytes);
+            let wanted_bytes = match needed_bytes {
+                0 => match arena.allocate(len, align) {
+                    Some(buffer) => return Some(buffer),
+                    None => roomy_bytes.saturating_sub(free_bytes),
+                },
+                _ => needed_bytes.max(sizes.eviction_bytes()),
+            };
+            let evicted = self.evict(Demand {
+                needed_bytes,
+                wanted_bytes,
+                reach,
+            });
+            if !evicted && arena.free_bytes() < cost {
+                return None;
+            }
+            if !evicted {
+                return (arena.gather(len, align)).or_else(|| arena.gather(len, Alignment::Line));
+            }
+        }
+    }
+
+    /// Returns whether it evicted anything.
+    fn evict(&self, demand: Demand) -> bool {
+        let victims = self.memory.victims(demand);
+        let (evictions, mut dropped) = (victims.len() as u64, 0);
+        for (hash, payload) in victims {
+            let Some(id) = &payload.id else { continue };
+            let mut shard = self.table.shard(hash);
+            // A remove that came in between has let go of the block already.
+            let Some(entry) = shard.get(hash, id).filter(|entry| entry.holds(&payload)) else {
+                continue;
+            };
+            self.memory.forget_victim(&payload);
+            entry.resident = None;
+            if let DiskCopy::None = entry.disk {
+                shard.remove(hash, id);
+                dropped += 1;
+            }
+        }
+        count(&self.counters.evictions, evictions);
+        count(&self.counters.dropped_blocks, dropped);
+        evictions > 0
+    }
+}

@@ -1,0 +1,90 @@
+//! Checking every directory and every stored block against its checksums.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+
+use super::Manager;
+use super::get::Found;
+use crate::disk::DiskBlock;
+use crate::limits::{FRAME_BYTES, GET_MANY_DEPTH};
+use crate::table::Entry;
+use crate::{Error, Result, Verification};
+
+impl Manager {
+    pub(crate) async fn verify(
+        self: &Arc<Self>,
+        mut progress: impl FnMut(u64),
+    ) -> Result<Verification> {
+        self.check_open()?;
+        let mut report = Verification {
+            blocks: 0,
+            bytes: 0,
+            damage: self.damage.lock().clone(),
+        };
+        let mut found = Vec::new();
+        for file in self.disks.iter().flat_map(|disk| disk.store.files()) {
+            match file.check_directories().await {
+                Ok(damage) => found.extend(damage),
+                // It has been reclaimed, or else its blocks will say that it is missing.
+                Err(error) if error.is_file_missing() => {}
+                Err(error) => return Err(error),
+            }
+        }
+        for shard in 0..self.table.shard_count() {
+            let (small, large): (Vec<_>, Vec<_>) = (self.table.shard_at(shard).entries())
+                .filter_map(Entry::on_disk)
+                .partition(|stored| stored.meta.len <= FRAME_BYTES as u64);
+            let mut note = |outcome: Result<Option<u64>>| {
+                match outcome {
+                    Ok(len) => report.bytes += len.unwrap_or(0),
+                    Err(Error::Corrupt(damage)) => found.push(*damage),
+                    Err(error) => return Err(error),
+                }
+                report.blocks += 1;
+                Ok(())
+            };
+            let check_small = |stored| self.verify_block(stored, |_| {});
+            let mut checks = stream::iter(small)
+                .map(check_small)
+                .buffer_unordered(GET_MANY_DEPTH);
+            while let Some(outcome) = checks.next().await {
+                if let Ok(Some(len)) = outcome {
+                    progress(len);
+                }
+                note(outcome)?;
+            }
+            for stored in large {
+                note(self.verify_block(stored, &mut progress).await)?;
+            }
+        }
+        report.damage.extend(found);
+        (report.damage).sort_by(|a, b| (&a.path, a.offset, &a.id).cmp(&(&b.path, b.offset, &b.id)));
+        report.damage.dedup();
+        Ok(report)
+    }
+
+    /// Returns the block's size, or `None` if another process has removed it.
+    async fn verify_block(
+        self: &Arc<Self>,
+        stored: DiskBlock,
+        mut progress: impl FnMut(u64),
+    ) -> Result<Option<u64>> {
+        let start = |found| async move {
+            let Found::Disk(stored) = found else {
+                return Ok(None);
+            };
+            let len = stored.meta.len;
+            Ok(Some((self.stream_from_disk(stored, 0..len).await?, len)))
+        };
+        let hash = self.table.hash(&stored.meta.id);
+        let Some((mut download, len)) = self.follow(hash, stored, start).await?.flatten() else {
+            return Ok(None);
+        };
+        while let Some(piece) = poll_fn(|cx| download.poll_next(cx)).await? {
+            progress(piece.len());
+        }
+        Ok(Some(len))
+    }
+}

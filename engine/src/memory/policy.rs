@@ -1,0 +1,281 @@
+//! Which blocks stay in memory.
+//!
+//! A new block starts *warm* while there is room for warm blocks, which is what gives a loop over
+//! too much data a stable part. Otherwise it starts on *probation*, a short FIFO that absorbs scans.
+//! It turns warm if it is hit there, or if it comes back sooner than the coldest warm block did.
+//! Warm blocks take turns on a CLOCK. A hit only bumps a counter in the block's pin.
+//!
+//! A block that has yet to be written waits in its folder's queue, where eviction cannot meet it.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::ghosts::Ghosts;
+use super::lists::{Key, Lists};
+use super::{Demand, Reach, cost_of};
+use crate::arena::Pinned;
+use crate::block::Payload;
+use crate::limits::Sizes;
+
+const PROBATION: u8 = 0;
+const WARM: u8 = 1;
+/// Where one eviction sets aside the blocks that it picked, and the pinned ones that it passed.
+const PICKED: u8 = 2;
+const PASSED: u8 = 3;
+const FIRST_UNWRITTEN: u8 = 4;
+
+fn home_list(warm: bool) -> u8 {
+    if warm { WARM } else { PROBATION }
+}
+
+fn queued(folder: u8) -> u8 {
+    FIRST_UNWRITTEN + 2 * folder
+}
+
+fn writing(folder: u8) -> u8 {
+    queued(folder) + 1
+}
+
+/// The block table and these lists each hold one pin on a block. Any more belong to callers.
+const OWN_PINS: u64 = 2;
+
+/// How many pinned blocks an eviction passes before it gives up, if its caller has another way.
+const MAX_PASSED: usize = 1024;
+
+struct Resident {
+    payload: Pinned<Payload>,
+    hash: u64,
+    /// The clock when the block arrived, or when it was last found to have been hit.
+    stamp: u64,
+    warm: bool,
+}
+
+pub(super) struct Policy {
+    lists: Lists<Resident>,
+    ghosts: Ghosts,
+    sizes: Sizes,
+    /// Counts arrivals.
+    pub(super) clock: u64,
+    warm_bytes: usize,
+    /// The cost of the blocks in each list of unwritten ones.
+    list_bytes: Vec<usize>,
+}
+
+impl Policy {
+    pub(super) fn new(sizes: Sizes, folders: usize) -> Self {
+        let lists = usize::from(queued(folders as u8));
+        Self {
+            lists: Lists::new(lists),
+            ghosts: Ghosts::new(sizes.budget_bytes),
+            sizes,
+            clock: 0,
+            warm_bytes: 0,
+            list_bytes: vec![0; lists],
+        }
+    }
+
+    /// The most that warm blocks may take, if `passing_bytes` are to fit beside them. Probation
+    /// of a twelfth did best on the recorded traces and keeps 46% of a loop over twice the budget.
+    fn warm_limit(&self, passing_bytes: usize) -> usize {
+        let budget = self.sizes.budget_bytes;
+        budget.saturating_sub(passing_bytes.max(budget / 12))
+    }
+
+    pub(super) fn insert(&mut self, payload: Pinned<Payload>, hash: u64, unwritten: Option<u8>) {
+        let cost = cost_of(&payload);
+        let passing_bytes = match unwritten {
+            Some(_) => self.sizes.backlog_bytes() + 2 * cost,
+            None => cost,
+        };
+        let warm = self.warm_bytes + cost <= self.warm_limit(passing_bytes) || self.is_missed(hash);
+        self.warm_bytes += if warm { cost } else { 0 };
+        self.clock += 1;
+        let list = unwritten.map_or(home_list(warm), queued);
+        self.list_bytes[usize::from(list)] += if unwritten.is_some() { cost } else { 0 };
+        let resident = Resident {
+            payload,
+            hash,
+            stamp: self.clock,
+            warm,
+        };
+        let key = self.lists.push_back(list, resident);
+        self.lists[key].payload.node.store(key, Relaxed);
+    }
+
+    /// Returns the lists' pin, for the caller to drop outside the lock.
+    pub(super) fn remove(&mut self, payload: &Payload) -> Option<Pinned<Payload>> {
+        let key = key_of(payload)?;
+        self.leave_unwritten(key);
+        let resident = self.lists.remove(key);
+        self.warm_bytes -= if resident.warm { cost_of(payload) } else { 0 };
+        payload.node.store(Payload::NO_NODE, Relaxed);
+        Some(resident.payload)
+    }
+
+    /// Whether a block that is not in memory was seen more recently than the coldest warm one.
+    pub(super) fn is_missed(&mut self, hash: u64) -> bool {
+        self.ghosts.last_seen(hash).is_some_and(|seen| {
+            let coldest = self.coldest_warm().map(|key| self.lists[key].stamp as u32);
+            coldest.is_none_or(|coldest| seen.wrapping_sub(coldest).cast_signed() > 0)
+        })
+    }
+
+    pub(super) fn record_refusal(&mut self, hash: u64) {
+        self.clock += 1;
+        self.ghosts.record(hash, self.clock);
+    }
+
+    /// Turns the CLOCK until its front has no hits.
+    fn coldest_warm(&mut self) -> Option<Key> {
+        // Readers on other threads could keep it turning, so it stops after a few full turns.
+        for _ in 0..4 * self.lists.len() {
+            let key = self.lists.front(WARM)?;
+            if !self.lists[key].payload.spend_hit() {
+                break;
+            }
+            self.lists[key].stamp = self.clock;
+            self.lists.move_to_back(key, WARM);
+        }
+        self.lists.front(WARM)
+    }
+
+    /// Takes victims out of the lists, with their hashes. It takes none unless they meet the need.
+    pub(super) fn evict(&mut self, demand: Demand) -> Vec<(u64, Pinned<Payload>)> {
+        let (mut freed, mut warm_freed, mut passed) = (0, 0, 0);
+        while freed < demand.wanted_bytes && (passed < MAX_PASSED || demand.reach == Reach::All) {
+            let over_limit = self.warm_bytes - warm_freed > self.warm_limit(0);
+            let must_reach = freed < demand.needed_bytes && demand.reach != Reach::Probation;
+            let on_probation = self.lists.front(PROBATION);
+            let warm_first = over_limit || (must_reach && on_probation.is_none());
+            let warm = if warm_first {
+                self.coldest_warm()
+            } else {
+                None
+            };
+            let Some(key) = warm.or(on_probation) else {
+                break;
+            };
+            if warm.is_none() && self.promote_if_hit(key) {
+                continue;
+            }
+            let resident = &self.lists[key];
+            if resident.payload.count() > OWN_PINS {
+                passed += 1;
+                self.lists.move_to_back(key, PASSED);
+            } else {
+                freed += cost_of(&resident.payload);
+                warm_freed += if resident.warm {
+                    cost_of(&resident.payload)
+                } else {
+                    0
+                };
+                self.lists.move_to_back(key, PICKED);
+            }
+        }
+        while let Some(key) = self.lists.front(PASSED) {
+            self.lists
+                .move_to_back(key, home_list(self.lists[key].warm));
+        }
+        if freed < demand.needed_bytes {
+            while let Some(key) = self.lists.back(PICKED) {
+                self.lists
+                    .move_to_front(key, home_list(self.lists[key].warm));
+            }
+        }
+        std::iter::from_fn(|| self.take_picked()).collect()
+    }
+
+    fn promote_if_hit(&mut self, key: Key) -> bool {
+        let resident = &mut self.lists[key];
+        let hit = resident.payload.clear_hits();
+        if hit {
+            (resident.warm, resident.stamp) = (true, self.clock);
+            self.warm_bytes += cost_of(&resident.payload);
+            self.lists.move_to_back(key, WARM);
+        }
+        hit
+    }
+
+    fn take_picked(&mut self) -> Option<(u64, Pinned<Payload>)> {
+        let resident = self.lists.remove(self.lists.front(PICKED)?);
+        if resident.warm {
+            self.warm_bytes -= cost_of(&resident.payload);
+        } else {
+            self.ghosts.record(resident.hash, resident.stamp);
+        }
+        resident.payload.node.store(Payload::NO_NODE, Relaxed);
+        Some((resident.hash, resident.payload))
+    }
+
+    /// Moves the front of a folder's queue to the blocks being written, if `accept` takes it.
+    pub(super) fn start_writing(
+        &mut self,
+        folder: u8,
+        accept: impl FnOnce(&Payload) -> bool,
+    ) -> Option<(u64, Pinned<Payload>)> {
+        let key = self.lists.front(queued(folder))?;
+        accept(&self.lists[key].payload).then_some(())?;
+        self.list_bytes[usize::from(writing(folder))] += self.leave_unwritten(key);
+        self.lists.move_to_back(key, writing(folder));
+        Some((self.lists[key].hash, self.lists[key].payload.clone()))
+    }
+
+    pub(super) fn written(&mut self, payload: &Payload) {
+        if let Some(key) = key_of(payload) {
+            self.leave_unwritten(key);
+            self.lists
+                .move_to_back(key, home_list(self.lists[key].warm));
+        }
+    }
+
+    /// Puts the blocks whose writes failed back at the front of the queue, in their order.
+    pub(super) fn requeue(&mut self, folder: u8) {
+        while let Some(key) = self.lists.back(writing(folder)) {
+            self.list_bytes[usize::from(queued(folder))] += self.leave_unwritten(key);
+            self.lists.move_to_front(key, queued(folder));
+        }
+    }
+
+    /// Takes a block's cost out of the total of its list, if that is a list of unwritten blocks.
+    fn leave_unwritten(&mut self, key: Key) -> usize {
+        let (list, cost) = (self.lists.list_of(key), cost_of(&self.lists[key].payload));
+        if list >= FIRST_UNWRITTEN {
+            self.list_bytes[usize::from(list)] -= cost;
+        }
+        cost
+    }
+
+    pub(super) fn queued_bytes(&self, folder: u8) -> usize {
+        self.list_bytes[usize::from(queued(folder))]
+    }
+
+    pub(super) fn unwritten_bytes(&self) -> usize {
+        self.list_bytes.iter().sum()
+    }
+
+    /// The arrival and the payload of the next block that a folder has to write.
+    pub(super) fn next_queued(&self, folder: u8) -> Option<(u64, &Pinned<Payload>)> {
+        let resident = &self.lists[self.lists.front(queued(folder))?];
+        Some((resident.stamp, &resident.payload))
+    }
+
+    /// The arrival of the oldest block that a folder has not finished writing.
+    pub(super) fn oldest_unwritten(&self, folder: u8) -> Option<u64> {
+        let front = (self.lists.front(writing(folder))).or(self.lists.front(queued(folder)));
+        Some(self.lists[front?].stamp)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.lists.len()
+    }
+
+    pub(super) fn unpinned_bytes(&self) -> usize {
+        (self.lists.items().map(|resident| &resident.payload))
+            .filter(|payload| payload.count() <= OWN_PINS)
+            .map(|payload| cost_of(payload))
+            .sum()
+    }
+}
+
+fn key_of(payload: &Payload) -> Option<Key> {
+    Some(payload.node.load(Relaxed)).filter(|&key| key != Payload::NO_NODE)
+}
