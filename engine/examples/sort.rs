@@ -60,25 +60,13 @@ fn sort(
     for run in &runs {
         // Each run is read once, so caching it would gain nothing.
         let reader = (engine.blocking()).reader_with(run.id(), ReadOptions::new().cache(false))?;
-        let mut reader = reader
-            .expect("a run lasts as long as its guard")
-            .split(b'\n');
-        heads.extend(
-            reader
-                .next()
-                .transpose()?
-                .map(|line| Reverse((line, readers.len()))),
-        );
+        let mut reader = reader.expect("a run lasts as long as its guard").split(b'\n');
+        heads.extend(reader.next().transpose()?.map(|line| Reverse((line, readers.len()))));
         readers.push(reader);
     }
     while let Some(Reverse((line, run))) = heads.pop() {
         emit(&line)?;
-        heads.extend(
-            readers[run]
-                .next()
-                .transpose()?
-                .map(|line| Reverse((line, run))),
-        );
+        heads.extend(readers[run].next().transpose()?.map(|line| Reverse((line, run))));
     }
     Ok(())
 }

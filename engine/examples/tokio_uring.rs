@@ -10,9 +10,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let engine = Engine::builder().memory(64 << 20).open()?;
         let id = BlockId::rdd(1, 0);
         let payload = vec![7; 8 << 20];
-        engine
-            .put(&id, &payload[..], StorageLevel::MEMORY_AND_DISK)
-            .await?;
+        engine.put(&id, &payload[..], StorageLevel::MEMORY_AND_DISK).await?;
 
         let out = tempfile::NamedTempFile::new()?;
         let file = tokio_uring::fs::File::create(out.path()).await?;
@@ -25,10 +23,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         file.close().await?;
 
         assert_eq!(std::fs::read(out.path())?, payload);
-        println!(
-            "wrote {offset} bytes and copied {}",
-            engine.stats().copied_bytes
-        );
+        println!("wrote {offset} bytes and copied {}", engine.stats().copied_bytes);
         Ok(engine.close().await?)
     })
 }

@@ -28,13 +28,7 @@ impl Payload {
     pub(crate) const NO_NODE: u32 = u32::MAX;
 
     pub(crate) fn new(id: Option<BlockId>, buffer: Buffer, len: u64, frames: FrameTable) -> Self {
-        Self {
-            id,
-            len,
-            buffer,
-            frames,
-            node: AtomicU32::new(Self::NO_NODE),
-        }
+        Self { id, len, buffer, frames, node: AtomicU32::new(Self::NO_NODE) }
     }
 }
 
@@ -75,12 +69,7 @@ pub struct Block {
 impl Block {
     #[inline]
     pub(crate) fn new(payload: Pinned<Payload>, source: Source) -> Self {
-        Self {
-            len: payload.len,
-            start: ChunkPosition::default(),
-            payload,
-            source,
-        }
+        Self { len: payload.len, start: ChunkPosition::default(), payload, source }
     }
 
     pub(crate) fn payload(&self) -> &Pinned<Payload> {
@@ -112,10 +101,7 @@ impl Block {
             let chunk = self.payload.buffer.bytes_at(position);
             let chunk = &chunk[..chunk.len().min(left)];
             left -= chunk.len();
-            position = ChunkPosition {
-                chunk: position.chunk + 1,
-                offset: 0,
-            };
+            position = ChunkPosition { chunk: position.chunk + 1, offset: 0 };
             (!chunk.is_empty()).then_some(chunk)
         })
     }
@@ -141,8 +127,7 @@ impl Block {
 
     /// The bytes as one [`Bytes`], which copies them only if they are in several chunks.
     pub fn into_bytes(self) -> Bytes {
-        self.try_into_bytes()
-            .unwrap_or_else(|block| block.to_vec().into())
+        self.try_into_bytes().unwrap_or_else(|block| block.to_vec().into())
     }
 
     /// The bytes as one [`Bytes`] without a copy, or the block again if it has several chunks.
@@ -211,10 +196,7 @@ impl Buf for Block {
 
     #[inline]
     fn advance(&mut self, count: usize) {
-        assert!(
-            count <= self.remaining(),
-            "advanced past the end of a block"
-        );
+        assert!(count <= self.remaining(), "advanced past the end of a block");
         self.payload.buffer.advance(&mut self.start, count);
         self.len -= count as u64;
     }

@@ -113,13 +113,8 @@ impl Builder {
         }
         let io = Arc::new(io);
         let open = |(index, path): (usize, &PathBuf)| {
-            let options = FolderOptions {
-                path,
-                role,
-                limit_bytes,
-                index: index as u8,
-                folders: paths.len(),
-            };
+            let options =
+                FolderOptions { path, role, limit_bytes, index: index as u8, folders: paths.len() };
             Folder::open(options, &io, &pool).map(DiskStore::new)
         };
         let stores = paths.iter().enumerate().map(open).collect::<Result<_>>()?;
@@ -130,9 +125,7 @@ impl Builder {
         let Self { wait_for_lock, .. } = *self;
         let (mut paths, role) = match (&*self.dirs, &*self.scratch_roots) {
             ([], _) if self.read_only => {
-                return Err(Error::config(
-                    "a read-only engine has nothing to read; give it a dir",
-                ));
+                return Err(Error::config("a read-only engine has nothing to read; give it a dir"));
             }
             ([], []) => (vec![host::default_scratch()], Role::Scratch),
             ([], roots) => (roots.to_vec(), Role::Scratch),
@@ -144,18 +137,15 @@ impl Builder {
             }
         };
         if paths.len() > MAX_FOLDERS {
-            let problem = format!(
-                "{} folders are too many; give at most {MAX_FOLDERS}",
-                paths.len()
-            );
+            let problem =
+                format!("{} folders are too many; give at most {MAX_FOLDERS}", paths.len());
             return Err(Error::config(problem));
         }
         if role != Role::Scratch {
             // In one order, so that two engines that wait for the same folders cannot deadlock.
             paths.sort_by_cached_key(|path| identity(path));
-            if let Some(pair) = paths
-                .windows(2)
-                .find(|pair| identity(&pair[0]) == identity(&pair[1]))
+            if let Some(pair) =
+                paths.windows(2).find(|pair| identity(&pair[0]) == identity(&pair[1]))
             {
                 return Err(Error::config(format!(
                     "{:?} is given twice; give each dir once",
@@ -169,9 +159,7 @@ impl Builder {
     fn sizes(&self) -> Result<Sizes> {
         let bytes = self.memory_bytes.unwrap_or_else(host::default_memory_bytes);
         at_least("memory budget", bytes, MIN_MEMORY_BYTES)?;
-        Ok(Sizes {
-            budget_bytes: bytes as usize,
-        })
+        Ok(Sizes { budget_bytes: bytes as usize })
     }
 
     fn disk_limit(&self) -> Result<Option<u64>> {
@@ -197,9 +185,7 @@ fn at_least(what: &str, bytes: u64, least_bytes: u64) -> Result<()> {
         return Ok(());
     }
     let (given, least) = (ByteSize(bytes), ByteSize(least_bytes));
-    Err(Error::config(format!(
-        "a {what} of {given} is too small to work; give at least {least}"
-    )))
+    Err(Error::config(format!("a {what} of {given} is too small to work; give at least {least}")))
 }
 
 /// The same for any two names of one folder, as far as can be told before it exists.

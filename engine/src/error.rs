@@ -38,24 +38,14 @@ pub enum Error {
 
     /// A range does not lie inside its block.
     #[error("cannot read {start}..{end} of {id}: it has {len} bytes; give a range within 0..{len}")]
-    OutOfRange {
-        id: BlockId,
-        start: u64,
-        end: u64,
-        len: u64,
-    },
+    OutOfRange { id: BlockId, start: u64, end: u64, len: u64 },
 
     /// A `MEMORY_ONLY` block does not fit beside the memory that callers hold.
     #[error(
         "cannot keep {id} ({}) in memory: the budget is {}, of which {} is pinned by blocks and writers in use; release them, raise the budget, or use a level with disk",
         ByteSize(*size_bytes), ByteSize(*budget_bytes), ByteSize(*pinned_bytes)
     )]
-    MemoryFull {
-        id: BlockId,
-        size_bytes: u64,
-        budget_bytes: u64,
-        pinned_bytes: u64,
-    },
+    MemoryFull { id: BlockId, size_bytes: u64, budget_bytes: u64, pinned_bytes: u64 },
 
     /// The block would pass the disk limit. Puts work again once there is room.
     #[error(
@@ -73,11 +63,7 @@ pub enum Error {
 
     /// The filesystem itself, or a quota, ran out of space.
     #[error("cannot {action} {path:?}: {source}; remove blocks or free space on that filesystem")]
-    NoSpace {
-        action: &'static str,
-        path: PathBuf,
-        source: Arc<io::Error>,
-    },
+    NoSpace { action: &'static str, path: PathBuf, source: Arc<io::Error> },
 
     /// Stored bytes failed their checksum or are missing. Other blocks are unaffected.
     #[error("{0}; {remedy}", remedy = .0.remedy())]
@@ -101,11 +87,7 @@ pub enum Error {
     #[error(
         "{dir:?} has format version {found}, and this program reads up to {supported}; upgrade Blockyard"
     )]
-    NewerFormat {
-        dir: PathBuf,
-        found: u16,
-        supported: u16,
-    },
+    NewerFormat { dir: PathBuf, found: u16, supported: u16 },
 
     /// The engine was opened read-only.
     #[error("the store is open read-only; open it for writing to change it")]
@@ -133,27 +115,17 @@ pub enum Error {
 
     /// A system call failed.
     #[error("cannot {action} {path:?}: {source}; {}", io_remedy(source))]
-    Io {
-        action: &'static str,
-        path: PathBuf,
-        source: Arc<io::Error>,
-    },
+    Io { action: &'static str, path: PathBuf, source: Arc<io::Error> },
 
     /// The system refused memory or a thread.
     #[error("cannot {action}: {source}; ask for less, or raise the limits of this process")]
-    System {
-        action: &'static str,
-        source: Arc<io::Error>,
-    },
+    System { action: &'static str, source: Arc<io::Error> },
 }
 
 impl Error {
     /// Whether the call failed for lack of memory or disk space.
     pub fn is_full(&self) -> bool {
-        matches!(
-            self,
-            Self::MemoryFull { .. } | Self::DiskFull { .. } | Self::NoSpace { .. }
-        )
+        matches!(self, Self::MemoryFull { .. } | Self::DiskFull { .. } | Self::NoSpace { .. })
     }
 
     pub(crate) fn io(action: &'static str, path: impl Into<PathBuf>, source: io::Error) -> Self {
@@ -163,30 +135,19 @@ impl Error {
         };
         let path = path.into();
         match source.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::NoSpace {
-                action,
-                path,
-                source,
-            },
-            _ => Self::Io {
-                action,
-                path,
-                source,
-            },
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                Self::NoSpace { action, path, source }
+            }
+            _ => Self::Io { action, path, source },
         }
     }
 
     pub(crate) fn system(action: &'static str, source: io::Error) -> Self {
-        Self::System {
-            action,
-            source: Arc::new(source),
-        }
+        Self::System { action, source: Arc::new(source) }
     }
 
     pub(crate) fn config(problem: impl Into<String>) -> Self {
-        Self::Config {
-            problem: problem.into(),
-        }
+        Self::Config { problem: problem.into() }
     }
 
     pub(crate) fn is_file_missing(&self) -> bool {
@@ -196,10 +157,9 @@ impl Error {
 
 fn describe_limit(limit_bytes: Option<u64>) -> String {
     match limit_bytes {
-        Some(limit) => format!(
-            "its {} limit; remove blocks or raise the disk limit",
-            ByteSize(limit)
-        ),
+        Some(limit) => {
+            format!("its {} limit; remove blocks or raise the disk limit", ByteSize(limit))
+        }
         None => "its filesystem, 5% of which stays free unless a disk limit is set; \
                  remove blocks, free space or set a limit"
             .into(),
@@ -262,11 +222,7 @@ impl fmt::Display for Damage {
         if let Some(id) = &self.id {
             write!(f, "block {id} is corrupt: ")?;
         }
-        write!(
-            f,
-            "{} at byte {} of {:?}",
-            self.what, self.offset, self.path
-        )
+        write!(f, "{} at byte {} of {:?}", self.what, self.offset, self.path)
     }
 }
 

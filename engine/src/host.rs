@@ -92,11 +92,7 @@ pub(crate) fn default_memory_bytes() -> u64 {
 pub(crate) fn default_scratch() -> PathBuf {
     let (temp, var_tmp) = (std::env::temp_dir(), Path::new("/var/tmp"));
     let writable = rustix::fs::access(var_tmp, rustix::fs::Access::WRITE_OK).is_ok();
-    if is_tmpfs(&temp) && writable {
-        var_tmp.into()
-    } else {
-        temp
-    }
+    if is_tmpfs(&temp) && writable { var_tmp.into() } else { temp }
 }
 
 pub(crate) fn is_tmpfs(path: &Path) -> bool {

@@ -47,12 +47,7 @@ struct Numeric {
 
 impl Numeric {
     fn numbers(self) -> Numbers {
-        [
-            self.group.into(),
-            self.wide,
-            self.first.into(),
-            self.second.into(),
-        ]
+        [self.group.into(), self.wide, self.first.into(), self.second.into()]
     }
 }
 
@@ -105,12 +100,7 @@ const FORMS: [Form; 9] = [
     Form(BlockKind::Shuffle, MAP_OUTPUT, ""),
     Form(
         BlockKind::ShuffleBatch,
-        &[
-            ("shuffle_", GROUP),
-            ("_", WIDE),
-            ("_", FIRST),
-            ("_", SECOND),
-        ],
+        &[("shuffle_", GROUP), ("_", WIDE), ("_", FIRST), ("_", SECOND)],
         "",
     ),
     Form(BlockKind::ShuffleData, MAP_OUTPUT, ".data"),
@@ -121,10 +111,8 @@ const FORMS: [Form; 9] = [
     Form(BlockKind::Input, &[("input-", GROUP), ("-", WIDE)], ""),
 ];
 
-const TEMP_FORMS: [(BlockKind, &str); 2] = [
-    (BlockKind::TempLocal, "temp_local_"),
-    (BlockKind::TempShuffle, "temp_shuffle_"),
-];
+const TEMP_FORMS: [(BlockKind, &str); 2] =
+    [(BlockKind::TempLocal, "temp_local_"), (BlockKind::TempShuffle, "temp_shuffle_")];
 
 impl BlockId {
     /// A partition of a cached data set: `rdd_{rdd}_{split}`.
@@ -165,9 +153,7 @@ impl BlockId {
 
     /// A piece of a broadcast value: `broadcast_{id}_piece{piece}`.
     pub fn broadcast_piece(id: u64, piece: u32) -> Self {
-        Self(Repr::Text(smol_str::format_smolstr!(
-            "broadcast_{id}_piece{piece}"
-        )))
+        Self(Repr::Text(smol_str::format_smolstr!("broadcast_{id}_piece{piece}")))
     }
 
     /// The result of a task: `taskresult_{task}`.
@@ -306,10 +292,7 @@ impl FromStr for BlockId {
         } else {
             return Ok(Self(Repr::Text(text.into())));
         };
-        Err(Error::InvalidId {
-            text: text.chars().take(80).collect(),
-            problem,
-        })
+        Err(Error::InvalidId { text: text.chars().take(80).collect(), problem })
     }
 }
 

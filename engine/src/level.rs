@@ -32,11 +32,8 @@ enum Media {
     Both = 3,
 }
 
-const NAMES: [(Media, &str); 3] = [
-    (Media::Memory, "memory-only"),
-    (Media::Disk, "disk-only"),
-    (Media::Both, "memory-and-disk"),
-];
+const NAMES: [(Media, &str); 3] =
+    [(Media::Memory, "memory-only"), (Media::Disk, "disk-only"), (Media::Both, "memory-and-disk")];
 
 impl StorageLevel {
     /// Kept in memory, and dropped when that memory is needed.
@@ -47,10 +44,7 @@ impl StorageLevel {
     pub const DISK_ONLY: Self = Self::single(Media::Disk);
 
     const fn single(media: Media) -> Self {
-        Self {
-            media,
-            copies: NonZeroU8::MIN,
-        }
+        Self { media, copies: NonZeroU8::MIN }
     }
 
     /// The same level with another count of copies.
@@ -120,9 +114,6 @@ impl FromStr for StorageLevel {
             };
             Some(Self { media, copies })
         };
-        NAMES
-            .iter()
-            .find_map(parse)
-            .ok_or_else(|| Error::InvalidLevel { text: text.into() })
+        NAMES.iter().find_map(parse).ok_or_else(|| Error::InvalidLevel { text: text.into() })
     }
 }

@@ -111,6 +111,5 @@ pub(crate) fn takes_whole_pages(len: u64) -> bool {
 }
 
 pub(crate) fn round_up_to_page(len: u64) -> u64 {
-    len.checked_next_multiple_of(PAGE_BYTES as u64)
-        .unwrap_or(u64::MAX)
+    len.checked_next_multiple_of(PAGE_BYTES as u64).unwrap_or(u64::MAX)
 }

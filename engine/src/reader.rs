@@ -24,10 +24,7 @@ pub struct ReadOptions {
 impl ReadOptions {
     /// The whole block, cached again if its level allows.
     pub fn new() -> Self {
-        Self {
-            range: (Bound::Unbounded, Bound::Unbounded),
-            cache: true,
-        }
+        Self { range: (Bound::Unbounded, Bound::Unbounded), cache: true }
     }
 
     /// Reads only these bytes. A range that leaves the block fails with [`Error::OutOfRange`].

@@ -52,10 +52,7 @@ impl Entry {
             return None;
         };
         let (file, body) = (Arc::clone(file), *body);
-        Some(DiskBlock {
-            meta: self.meta.clone(),
-            extent: Extent { file, body },
-        })
+        Some(DiskBlock { meta: self.meta.clone(), extent: Extent { file, body } })
     }
 
     pub(crate) fn is_stored_in(&self, wanted: &Arc<DataFile>) -> bool {
@@ -84,10 +81,7 @@ impl Table {
 
     fn with_hasher(hasher: RandomState) -> Self {
         let shard = |_| CachePadded::new(Mutex::new(Shard::new(hasher.clone())));
-        Self {
-            shards: (0..SHARDS).map(shard).collect(),
-            hasher,
-        }
+        Self { shards: (0..SHARDS).map(shard).collect(), hasher }
     }
 
     #[inline]
@@ -156,9 +150,7 @@ impl Shard {
     }
 
     pub(crate) fn get(&mut self, hash: u64, id: &BlockId) -> Option<&mut Entry> {
-        let &number = self
-            .index
-            .find(hash, |&number| self.pages.has(number, id))?;
+        let &number = self.index.find(hash, |&number| self.pages.has(number, id))?;
         self.pages.place(number).as_mut()
     }
 

@@ -123,9 +123,7 @@ impl Writer {
     }
 
     fn interrupted(&self) -> Error {
-        Error::Interrupted {
-            id: self.id.clone(),
-        }
+        Error::Interrupted { id: self.id.clone() }
     }
 
     fn check_whole(&self) -> Result<()> {

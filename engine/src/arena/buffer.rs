@@ -103,19 +103,12 @@ impl Arena {
     ) -> Option<Buffer> {
         let fits = |used: usize| used.checked_add(len).filter(|&sum| sum <= self.map.len());
         self.used_bytes.fetch_update(Relaxed, Relaxed, fits).ok()?;
-        let chunks = if len == 0 {
-            Some(Chunks::new())
-        } else {
-            take(len)
-        };
+        let chunks = if len == 0 { Some(Chunks::new()) } else { take(len) };
         let Some(chunks) = chunks else {
             self.refund(len);
             return None;
         };
-        Some(Buffer {
-            chunks,
-            owner: Owner::Arena(Arc::clone(self)),
-        })
+        Some(Buffer { chunks, owner: Owner::Arena(Arc::clone(self)) })
     }
 
     fn chunk(&self, range: Range<usize>) -> Chunk {
@@ -186,16 +179,10 @@ impl Buffer {
         } else {
             let mut bytes = vec![0_u8; len + PAGE_BYTES];
             let start = bytes.as_mut_ptr();
-            (
-                start.map_addr(|addr| Alignment::Page.round_up(addr)),
-                Box::new(bytes),
-            )
+            (start.map_addr(|addr| Alignment::Page.round_up(addr)), Box::new(bytes))
         };
         Ok(Self {
-            chunks: (len > 0)
-                .then(|| Chunk::new(start, len))
-                .into_iter()
-                .collect(),
+            chunks: (len > 0).then(|| Chunk::new(start, len)).into_iter().collect(),
             owner: Owner::Heap(Arc::new(owner)),
         })
     }
@@ -287,15 +274,9 @@ impl Buffer {
         {
             let start = first.start.as_ptr();
             self.chunks.push(Chunk::new(start, position.offset));
-            *first = Chunk::new(
-                start.wrapping_add(position.offset),
-                first.len - position.offset,
-            );
+            *first = Chunk::new(start.wrapping_add(position.offset), first.len - position.offset);
         }
-        Self {
-            chunks: rest,
-            owner: self.owner.clone(),
-        }
+        Self { chunks: rest, owner: self.owner.clone() }
     }
 
     /// Adds the chunks of `other`, which must come from the same memory, merging neighbours.

@@ -23,11 +23,7 @@ pub(crate) enum Alignment {
 impl Alignment {
     /// The alignment for a block of `len` bytes.
     pub(crate) fn of_block(len: usize) -> Self {
-        if takes_whole_pages(len as u64) {
-            Self::Page
-        } else {
-            Self::Line
-        }
+        if takes_whole_pages(len as u64) { Self::Page } else { Self::Line }
     }
 
     pub(super) fn bytes(self) -> usize {
@@ -88,9 +84,7 @@ impl Ranges {
     pub(super) fn gather(&self, mut len: usize, align: Alignment) -> Option<Vec<Range<usize>>> {
         for cache in &self.caches {
             let Cache { runs, freed } = take(&mut *cache.lock());
-            runs.into_iter()
-                .chain([freed])
-                .for_each(|run| self.release(run));
+            runs.into_iter().chain([freed]).for_each(|run| self.release(run));
         }
         let mut holes = self.holes.lock();
         let mut taken = Vec::new();

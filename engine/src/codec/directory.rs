@@ -115,11 +115,7 @@ impl Directory {
             4 => DirectoryKind::Large,
             _ => return Err(Malformed("a directory is of no known kind")),
         };
-        let directory = Self {
-            kind,
-            end: header.end.get(),
-            synced: header.synced.get(),
-        };
+        let directory = Self { kind, end: header.end.get(), synced: header.synced.get() };
         Ok((directory, Record::decode_all(records)?))
     }
 }

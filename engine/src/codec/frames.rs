@@ -18,10 +18,7 @@ struct Frame {
 
 impl Frame {
     fn new(len: usize, checksum: u32) -> Self {
-        Self {
-            len: U32::new(len as u32),
-            checksum: checksum.into(),
-        }
+        Self { len: U32::new(len as u32), checksum: checksum.into() }
     }
 
     fn len(self) -> usize {
@@ -39,11 +36,7 @@ pub struct FrameTable(SmallVec<[Frame; 2]>);
 impl FrameTable {
     /// The size on disk of a table of `frames` entries.
     pub fn stored_bytes(frames: u64) -> u64 {
-        if frames > 1 {
-            frames * size_of::<Frame>() as u64
-        } else {
-            0
-        }
+        if frames > 1 { frames * size_of::<Frame>() as u64 } else { 0 }
     }
 
     pub(crate) fn len(&self) -> u64 {
@@ -52,11 +45,7 @@ impl FrameTable {
 
     /// The bytes that follow the frames on disk.
     pub fn encoded(&self) -> &[u8] {
-        if self.0.len() > 1 {
-            self.0.as_bytes()
-        } else {
-            &[]
-        }
+        if self.0.len() > 1 { self.0.as_bytes() } else { &[] }
     }
 
     /// Describes these frames as lying at `offset` of a file.
@@ -65,11 +54,7 @@ impl FrameTable {
             [only] => only.checksum.get(),
             _ => checksum(self.encoded()),
         };
-        Body {
-            offset,
-            frames: self.0.len() as u32,
-            checksum,
-        }
+        Body { offset, frames: self.0.len() as u32, checksum }
     }
 
     /// Checks and decodes the table of a block of `len` bytes.
@@ -106,10 +91,8 @@ impl FrameTable {
             }
             (end, last) = (grown, last + 1);
         }
-        (last > first && !range.is_empty()).then_some(Span {
-            frames: first..last,
-            bytes: start..end,
-        })
+        (last > first && !range.is_empty())
+            .then_some(Span { frames: first..last, bytes: start..end })
     }
 
     /// Starts checking the whole block.
@@ -194,10 +177,7 @@ pub struct FrameChecker<'a> {
 
 impl<'a> FrameChecker<'a> {
     fn new(expected: &'a [Frame]) -> Self {
-        Self {
-            expected,
-            open: OpenFrame::default(),
-        }
+        Self { expected, open: OpenFrame::default() }
     }
 
     /// Checks every frame that `bytes` completes. Bytes past the last frame are padding.

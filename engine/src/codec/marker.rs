@@ -50,10 +50,7 @@ impl Encoded {
 impl Marker {
     /// The marker of a new store.
     pub fn new() -> Self {
-        Self {
-            version: FORMAT_VERSION,
-            store: StoreId(uuid::Uuid::new_v4().into_bytes()),
-        }
+        Self { version: FORMAT_VERSION, store: StoreId(uuid::Uuid::new_v4().into_bytes()) }
     }
 
     /// The bytes of the marker file.
@@ -82,10 +79,7 @@ impl Marker {
                 && copy.magic == MAGIC
             {
                 if copy.checksum == copy.checksum() {
-                    return Ok(Self {
-                        version: copy.version.get(),
-                        store: StoreId(copy.store),
-                    });
+                    return Ok(Self { version: copy.version.get(), store: StoreId(copy.store) });
                 }
                 error = MarkerError::Damaged;
             }

@@ -212,11 +212,7 @@ impl Header {
                 created_secs: self.created_secs.get(),
                 level: StorageLevel::from_bytes(self.level)?,
             },
-            body: Body {
-                offset: self.offset.get(),
-                frames,
-                checksum: self.checksum.get(),
-            },
+            body: Body { offset: self.offset.get(), frames, checksum: self.checksum.get() },
         })
     }
 }

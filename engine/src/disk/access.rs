@@ -160,10 +160,9 @@ fn read_marker(dir: &Path) -> Result<Option<Marker>> {
         File::open(&path).and_then(|file| file.take(PAGE_BYTES as u64).read_to_end(&mut bytes));
     match read.map(|_| Marker::decode(&bytes)) {
         Ok(Ok(marker)) => Ok(Some(marker)),
-        Ok(Err(MarkerError::Foreign)) => Err(Error::Foreign {
-            dir: dir.into(),
-            file: MARKER.into(),
-        }),
+        Ok(Err(MarkerError::Foreign)) => {
+            Err(Error::Foreign { dir: dir.into(), file: MARKER.into() })
+        }
         Ok(Err(MarkerError::Damaged)) => Err(Error::from(Damage {
             path,
             offset: 0,
@@ -200,10 +199,7 @@ fn refuse_foreign(dir: &Path) -> Result<()> {
     };
     let mut names = entries.flatten().map(|entry| entry.file_name());
     match names.find(|name| !name.to_str().is_some_and(is_harmless)) {
-        Some(name) => Err(Error::Foreign {
-            dir: dir.into(),
-            file: name.into(),
-        }),
+        Some(name) => Err(Error::Foreign { dir: dir.into(), file: name.into() }),
         None => Ok(()),
     }
 }
@@ -239,13 +235,8 @@ fn sweep_dead_scratch(root: &Path) {
     let user = rustix::process::geteuid().as_raw();
     for entry in fs::read_dir(root).into_iter().flatten().flatten() {
         let path = entry.path();
-        if entry
-            .file_name()
-            .to_string_lossy()
-            .starts_with(SCRATCH_PREFIX)
-            && entry
-                .metadata()
-                .is_ok_and(|own| own.is_dir() && own.uid() == user)
+        if entry.file_name().to_string_lossy().starts_with(SCRATCH_PREFIX)
+            && entry.metadata().is_ok_and(|own| own.is_dir() && own.uid() == user)
             && matches!(read_marker(&path), Ok(Some(_)))
             && let Ok(_lock) = lock(&path, false)
         {

@@ -57,11 +57,7 @@ impl DiskStore {
         done: impl FnOnce(NewBlock, Result<Extent>) + Send + 'static,
     ) {
         let done = Box::new(done);
-        (self.appender.queue.lock().blocks).push_back(Append {
-            block,
-            purpose,
-            done,
-        });
+        (self.appender.queue.lock().blocks).push_back(Append { block, purpose, done });
         self.appender.has_work.notify_one();
     }
 

@@ -69,10 +69,9 @@ pub(crate) struct Written {
 impl Written {
     /// Where each block went, in the order that they were pushed.
     pub(crate) fn extents(&self) -> impl Iterator<Item = Extent> {
-        self.bodies.iter().map(|&body| Extent {
-            file: Arc::clone(&self.placement.segment.file),
-            body,
-        })
+        self.bodies
+            .iter()
+            .map(|&body| Extent { file: Arc::clone(&self.placement.segment.file), body })
     }
 }
 
@@ -142,9 +141,7 @@ impl<'a> Batch<'a> {
 
     /// Gives the batch its place in the segment. The future writes it, and must run to its end.
     pub(crate) fn submit(self) -> impl Future<Output = Result<Written>> + Send + use<> {
-        let Self {
-            blocks, tombstones, ..
-        } = self;
+        let Self { blocks, tombstones, .. } = self;
         let ids = (blocks.iter().map(|block| &block.meta.id))
             .chain(tombstones.iter().map(|tombstone| &tombstone.id));
         let records_bytes = ids.map(Record::encoded_len).sum();
@@ -187,11 +184,7 @@ impl Layout {
         }
         let directory_bytes = (Directory::HEADER_BYTES + records_bytes) as u64;
         let staged_bytes = round_up_to_page(directory_bytes + sums[0]);
-        Self {
-            directory_bytes,
-            staged_bytes,
-            total_bytes: staged_bytes + sums[1],
-        }
+        Self { directory_bytes, staged_bytes, total_bytes: staged_bytes + sums[1] }
     }
 
     fn bodies(&self, blocks: &[NewBlock], start: u64) -> Vec<Body> {
@@ -217,10 +210,8 @@ impl Layout {
             end: placement.range.end,
             synced: placement.synced,
         };
-        let header = directory.header(
-            placement.segment.file.origin(placement.range.start),
-            records,
-        );
+        let header =
+            directory.header(placement.segment.file.origin(placement.range.start), records);
         let packed = || blocks.iter().filter(|block| !is_paged(block));
         pool.count_copy(packed().map(|block| block.meta.len).sum());
         let bodies =
@@ -263,11 +254,7 @@ pub(super) fn push_pages(
     parts: &mut Vec<Block>,
 ) -> Result<()> {
     let whole = bytes.slice(..bytes.len() / PAGE_BYTES as u64 * PAGE_BYTES as u64);
-    let direct_bytes = if whole.is_whole_pages() {
-        whole.len()
-    } else {
-        0
-    };
+    let direct_bytes = if whole.is_whole_pages() { whole.len() } else { 0 };
     if direct_bytes > 0 {
         parts.push(whole);
     }

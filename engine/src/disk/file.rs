@@ -58,29 +58,16 @@ impl DataFile {
     }
 
     fn path_when(&self, hidden: bool) -> PathBuf {
-        let name = FileName {
-            number: self.number,
-            kind: self.kind,
-            hidden,
-        };
+        let name = FileName { number: self.number, kind: self.kind, hidden };
         self.folder.path().join(name.text())
     }
 
     pub(super) fn origin(&self, offset: u64) -> Origin {
-        Origin {
-            store: self.folder.access.store,
-            file: self.number,
-            offset,
-        }
+        Origin { store: self.folder.access.store, file: self.number, offset }
     }
 
     pub(super) fn damage(&self, offset: u64, id: Option<&BlockId>, what: &str) -> Damage {
-        Damage {
-            path: self.path_when(false),
-            offset,
-            id: id.cloned(),
-            what: what.into(),
-        }
+        Damage { path: self.path_when(false), offset, id: id.cloned(), what: what.into() }
     }
 
     fn failed(&self, action: &'static str) -> impl FnOnce(io::Error) -> Error {
@@ -104,11 +91,7 @@ impl DataFile {
             return Ok(descriptor);
         }
         let mut options = OpenOptions::new();
-        let direct = if self.folder.uses_direct_io() {
-            libc::O_DIRECT
-        } else {
-            0
-        };
+        let direct = if self.folder.uses_direct_io() { libc::O_DIRECT } else { 0 };
         options.read(true).write(self.folder.is_writable());
         options.create_new(create).mode(0o600);
         options.custom_flags(direct | libc::O_NOFOLLOW);

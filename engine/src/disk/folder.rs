@@ -135,10 +135,7 @@ impl Folder {
 
     /// Sets `bytes` of the limit aside, if there are that many.
     pub(crate) fn try_promise(self: &Arc<Self>, bytes: u64) -> Option<Promise> {
-        self.space.try_promise(bytes).then(|| Promise {
-            folder: Arc::clone(self),
-            bytes,
-        })
+        self.space.try_promise(bytes).then(|| Promise { folder: Arc::clone(self), bytes })
     }
 
     /// Gives the folder back. No I/O may be running.

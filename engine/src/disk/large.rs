@@ -111,17 +111,10 @@ impl LargeFile {
         self.append(&rest.slice(..whole_bytes), IO_DEPTH).await?;
         self.start_write(self.end, &rest.slice(whole_bytes..), frames.encoded())?;
 
-        let (body, size) = (
-            frames.body_at(PAGE as u32),
-            file_bytes(meta.len, frames.len()),
-        );
+        let (body, size) = (frames.body_at(PAGE as u32), file_bytes(meta.len, frames.len()));
         let (mut record, meta) = (Vec::new(), meta.clone());
         Record::Block(BlockRecord { meta, body }).encode(&mut record);
-        let directory = Directory {
-            kind: DirectoryKind::Large,
-            end: size,
-            synced: size,
-        };
+        let directory = Directory { kind: DirectoryKind::Large, end: size, synced: size };
         for offset in [0, size - PAGE] {
             let header = directory.header(self.file.origin(offset), &record);
             self.start_write(offset, &rest.slice(..0), &[&header[..], &record].concat())?;

@@ -22,6 +22,8 @@ pub(crate) struct Contents {
     pub(crate) damage: Vec<Damage>,
     /// Where the last good batch ends.
     pub(super) end: u64,
+    /// Where the batches stop being contiguous. Past this, a crash may have left holes.
+    pub(super) whole_to: u64,
     /// The directory that vouches for all of the file, if there is one.
     pub(super) covered_by: Option<DirectoryKind>,
     /// Whether the damage may hide records that are listed nowhere else.
@@ -55,7 +57,8 @@ impl DataFile {
             return Ok(self.load_large(None, true).await?.damage);
         }
         let mut contents = self.load_index().await?;
-        let synced = std::mem::take(&mut contents.end);
+        let synced = contents.whole_to;
+        contents.end = 0;
         self.scan(&mut contents, synced).await?;
         Ok(contents.damage)
     }
@@ -72,14 +75,8 @@ impl DataFile {
                 }
                 Err(Malformed(what)) => contents.damage.push(self.damage(at, None, what)),
             }
-            let end = if contents.is_settled() {
-                both.then_some(contents.end)
-            } else {
-                len
-            };
-            offset = end
-                .and_then(|end| end.checked_sub(PAGE))
-                .filter(|&last| at == 0 && last > 0);
+            let end = if contents.is_settled() { both.then_some(contents.end) } else { len };
+            offset = end.and_then(|end| end.checked_sub(PAGE)).filter(|&last| at == 0 && last > 0);
         }
         contents.hides_records = !contents.is_settled();
         Ok(contents)
@@ -103,6 +100,7 @@ impl DataFile {
         match Window::new(&index, PAGE_BYTES).directory(0).await {
             Ok(Ok((directory, records))) => {
                 (contents.end, contents.records) = (directory.end, records);
+                contents.whole_to = directory.synced;
                 contents.covered_by = Some(directory.kind);
             }
             Ok(Err(Malformed(what))) => contents.damage.push(index.damage(0, None, what)),
@@ -120,19 +118,15 @@ impl DataFile {
             (batches, gaps) = self.find_batches(contents.end).await?;
             let marks = batches.iter().map(|(directory, _)| directory.synced);
             synced = marks.fold(synced, u64::max);
+            contents.whole_to = gaps.first().copied().unwrap_or_default();
             gaps.retain(|&offset| offset < synced);
             if gaps.is_empty() {
                 break;
             }
         }
         contents.hides_records = !gaps.is_empty();
-        let damage = |offset| {
-            self.damage(
-                offset,
-                None,
-                "the directory of a batch is damaged or missing",
-            )
-        };
+        let damage =
+            |offset| self.damage(offset, None, "the directory of a batch is damaged or missing");
         contents.damage.extend(gaps.into_iter().map(damage));
         for (directory, records) in batches {
             for record in records {
@@ -194,12 +188,7 @@ struct Window<'a> {
 
 impl<'a> Window<'a> {
     fn new(file: &'a Arc<DataFile>, read_bytes: usize) -> Self {
-        Self {
-            file,
-            read_bytes,
-            start: 0,
-            bytes: None,
-        }
+        Self { file, read_bytes, start: 0, bytes: None }
     }
 
     /// At least `len` bytes from `offset`, unless the file ends first.

@@ -7,7 +7,7 @@ use super::names::FileKind;
 use super::segment::{Segment, write_index};
 use super::usage::{Phase, Usage};
 use super::{DataFile, DiskStore};
-use crate::codec::DirectoryKind;
+use crate::codec::{Directory, DirectoryKind};
 use crate::limits::round_up_to_page;
 use crate::{Error, Result};
 
@@ -137,12 +137,8 @@ impl DiskStore {
         if end == 0 {
             return self.discard_empty(&file).await;
         }
-        let kind = if failed {
-            DirectoryKind::SealedIndex
-        } else {
-            kind
-        };
-        write_index(&file, kind, end, &index).await;
+        let kind = if failed { DirectoryKind::SealedIndex } else { kind };
+        write_index(&file, Directory { kind, end, synced: end }, &index).await;
         file.set_phase(Phase::Sealed);
         self.reclaimable.notify_one();
     }

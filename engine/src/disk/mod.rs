@@ -89,11 +89,7 @@ fn record_bytes(id: &BlockId, len: u64, frames: u64) -> u64 {
 /// The bytes of a block's frames and their table, with padding.
 fn body_bytes(len: u64, frames: u64) -> u64 {
     let bytes = len.saturating_add(FrameTable::stored_bytes(frames));
-    if takes_whole_pages(len) {
-        round_up_to_page(bytes)
-    } else {
-        bytes
-    }
+    if takes_whole_pages(len) { round_up_to_page(bytes) } else { bytes }
 }
 
 impl DiskStore {
@@ -115,11 +111,7 @@ impl DiskStore {
 
     /// The space to set aside for a block.
     pub(crate) fn space_for(&self, id: &BlockId, len: u64) -> u64 {
-        let own_file = if len > self.packed_bytes() {
-            2 * PAGE_BYTES as u64
-        } else {
-            0
-        };
+        let own_file = if len > self.packed_bytes() { 2 * PAGE_BYTES as u64 } else { 0 };
         record_bytes(id, len, len.div_ceil(FRAME_BYTES as u64)).saturating_add(own_file)
     }
 

@@ -50,11 +50,7 @@ impl FileName {
         let number = FileNumber(u64::from_str_radix(text.get(..16)?, 16).ok()?);
         let hidden = text.ends_with(HIDDEN_SUFFIX);
         [FileKind::Segment, FileKind::Index, FileKind::Large]
-            .map(|kind| Self {
-                number,
-                kind,
-                hidden,
-            })
+            .map(|kind| Self { number, kind, hidden })
             .into_iter()
             .find(|name| name.text() == text)
     }

@@ -32,10 +32,7 @@ impl DiskBlock {
     pub(crate) fn new(file: &Arc<DataFile>, record: &BlockRecord) -> Self {
         Self {
             meta: record.meta.clone(),
-            extent: Extent {
-                file: Arc::clone(file),
-                body: record.body,
-            },
+            extent: Extent { file: Arc::clone(file), body: record.body },
         }
     }
 
@@ -56,12 +53,7 @@ impl DiskBlock {
         } else {
             Box::pin(self.read_in_pieces(buffer)).await?
         };
-        Ok(Payload::new(
-            Some(self.meta.id.clone()),
-            buffer,
-            len,
-            frames,
-        ))
+        Ok(Payload::new(Some(self.meta.id.clone()), buffer, len, frames))
     }
 
     /// Checks each piece while the next ones are being read.
@@ -138,17 +130,12 @@ impl DiskBlock {
 
     /// A missing file is a lost block, not a mistyped path.
     pub(crate) fn explain(&self, error: Error) -> Error {
-        if error.is_file_missing() {
-            self.corrupt(MISSING)
-        } else {
-            error
-        }
+        if error.is_file_missing() { self.corrupt(MISSING) } else { error }
     }
 
     /// A buffer for [`DiskBlock::read_whole`] that does not come out of the budget.
     pub(crate) fn staging_buffer(&self) -> Result<Buffer> {
-        self.pool()
-            .staging(Alignment::Page.round_up(self.meta.len as usize))
+        self.pool().staging(Alignment::Page.round_up(self.meta.len as usize))
     }
 
     /// How far into its page this byte of the block lies.

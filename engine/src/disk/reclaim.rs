@@ -20,13 +20,7 @@ impl DiskStore {
         let mut files = self.files.lock();
         files.dead_large.sort_by_key(|file| file.number);
         files.dead_large.dedup_by_key(|file| file.number);
-        (files
-            .segments
-            .values()
-            .chain(&files.dead_large)
-            .filter(is_dead)
-            .cloned())
-        .collect()
+        (files.segments.values().chain(&files.dead_large).filter(is_dead).cloned()).collect()
     }
 
     /// The segment to compact so that the folder stays within twice its live bytes. Waiting until
@@ -113,11 +107,5 @@ fn is_wasteful(usage: &Usage) -> bool {
 }
 
 fn allow_missing(result: Result<()>) -> Result<()> {
-    result.or_else(|error| {
-        if error.is_file_missing() {
-            Ok(())
-        } else {
-            Err(error)
-        }
-    })
+    result.or_else(|error| if error.is_file_missing() { Ok(()) } else { Err(error) })
 }

@@ -10,7 +10,7 @@ use super::names::{FileKind, FileName};
 use super::segment::write_index;
 use super::usage::Phase;
 use super::{Contents, DataFile, DiskStore};
-use crate::codec::{DirectoryKind, FileNumber, Record};
+use crate::codec::{Directory, DirectoryKind, FileNumber, Record};
 use crate::{Error, Result};
 
 /// A file that was in the folder when it was listed.
@@ -47,11 +47,7 @@ impl DiskStore {
             }
         }
         let register = |((is_segment, number), (len, total))| {
-            let kind = if is_segment {
-                FileKind::Segment
-            } else {
-                FileKind::Large
-            };
+            let kind = if is_segment { FileKind::Segment } else { FileKind::Large };
             let file = (self.file(number))
                 .unwrap_or_else(|| DataFile::visible(&self.folder, number, kind));
             file.resize(total);
@@ -80,18 +76,17 @@ impl DiskStore {
         match contents.covered_by {
             _ if contents.hides_records => file.set_phase(Phase::Damaged),
             Some(DirectoryKind::OpenIndex) if is_newest => {
-                *self.log.lock().await = Log::Closed {
-                    file: Arc::clone(file),
-                    end: contents.end,
-                    index: index(),
-                };
+                *self.log.lock().await =
+                    Log::Closed { file: Arc::clone(file), end: contents.end, index: index() };
             }
             Some(_) => file.set_phase(Phase::Sealed),
             None => {
                 // What a killed process wrote can be readable and still not be durable. And since
                 // no page is written twice, nothing is appended after a tail that may be torn.
                 file.sync().await?;
-                write_index(file, DirectoryKind::SealedIndex, contents.end, &index()).await;
+                let (kind, end, synced) =
+                    (DirectoryKind::SealedIndex, contents.end, contents.whole_to);
+                write_index(file, Directory { kind, end, synced }, &index()).await;
                 file.set_phase(Phase::Sealed);
             }
         }

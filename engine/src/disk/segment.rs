@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::DataFile;
 use super::names::FileKind;
-use crate::codec::{Directory, DirectoryKind};
+use crate::codec::Directory;
 use crate::limits::{SEGMENT_INDEX_BYTES, round_up_to_page};
 use crate::signal::Signal;
 use crate::{Block, Error, Result};
@@ -86,11 +86,7 @@ impl Segment {
         progress.index_bytes += records_bytes;
         progress.open_batches += 1;
         self.file.resize(range.end + progress.index_bytes as u64);
-        Placement {
-            segment: Arc::clone(self),
-            range,
-            synced: progress.synced,
-        }
+        Placement { segment: Arc::clone(self), range, synced: progress.synced }
     }
 
     fn update(&self, change: impl FnOnce(&mut Progress)) {
@@ -101,10 +97,7 @@ impl Segment {
     /// Waits for every batch, and returns where the durable ones end, their index, and whether the
     /// segment has failed.
     pub(super) async fn finish(&self) -> (u64, Vec<u8>, bool) {
-        (self
-            .changed
-            .until(|| self.progress.lock().open_batches == 0))
-        .await;
+        (self.changed.until(|| self.progress.lock().open_batches == 0)).await;
         let mut progress = self.progress.lock();
         let index = std::mem::take(&mut progress.index);
         (progress.synced, index, progress.failure.is_some())
@@ -197,30 +190,19 @@ impl Progress {
     }
 }
 
-/// Cuts a segment to its durable `end`, and writes its index beside it.
+/// Cuts a segment to its durable end, and writes its index beside it.
 ///
 /// The index repeats what the batches say. If it cannot be written, the next open reads those.
-pub(super) async fn write_index(
-    file: &Arc<DataFile>,
-    kind: DirectoryKind,
-    end: u64,
-    records: &[u8],
-) {
+pub(super) async fn write_index(file: &Arc<DataFile>, directory: Directory, records: &[u8]) {
+    let end = directory.end;
     let len = Directory::HEADER_BYTES + records.len();
     let write = async {
         file.truncate(end).await?;
-        let directory = Directory {
-            kind,
-            end,
-            synced: end,
-        };
         let header = directory.header(file.origin(0), records);
         let pages = file.folder.pool.stage(len, [&header[..], records])?;
         let index = DataFile::hidden(&file.folder, file.number, FileKind::Index);
         let _descriptor = index.create().await?;
-        index
-            .write(0, vec![pages], file.folder.is_durable())
-            .await?;
+        index.write(0, vec![pages], file.folder.is_durable()).await?;
         index.set_hidden(false).await
     };
     if let Err(error) = write.await {

@@ -25,12 +25,7 @@ pub(crate) trait Backend: Send + Sync {
     /// Gives the file disk space for `range`, and grows it to cover that.
     fn allocate(&self, file: &File, range: Range<u64>) -> io::Result<()> {
         let len = range.end - range.start;
-        Ok(rustix::fs::fallocate(
-            file,
-            FallocateFlags::empty(),
-            range.start,
-            len,
-        )?)
+        Ok(rustix::fs::fallocate(file, FallocateFlags::empty(), range.start, len)?)
     }
 
     fn truncate(&self, file: &File, len: u64) -> io::Result<()> {

@@ -44,11 +44,8 @@ pub(crate) struct Cores {
 
 impl Cores {
     pub(super) fn start(count: usize) -> Result<Self> {
-        let mut cores = Self {
-            handles: Vec::new(),
-            running: Mutex::default(),
-            next: AtomicUsize::new(0),
-        };
+        let mut cores =
+            Self { handles: Vec::new(), running: Mutex::default(), next: AtomicUsize::new(0) };
         for core in 0..count {
             let failed = |source| Error::system("start a core thread", source);
             let (stop, stopped) = oneshot::channel::<()>();

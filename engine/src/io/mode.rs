@@ -41,9 +41,7 @@ impl FromStr for IoMode {
             .into_iter()
             .find(|mode| mode.name().eq_ignore_ascii_case(text.trim()))
             .ok_or_else(|| {
-                Error::config(format!(
-                    "{text:?} is not an I/O mode; use auto, uring or threads"
-                ))
+                Error::config(format!("{text:?} is not an I/O mode; use auto, uring or threads"))
             })
     }
 }

@@ -36,9 +36,7 @@ pub(crate) fn probe_ring() -> Result<()> {
 }
 
 fn unavailable(source: io::Error) -> Error {
-    Error::UringUnavailable {
-        source: Arc::new(source),
-    }
+    Error::UringUnavailable { source: Arc::new(source) }
 }
 
 /// A filter may allow making a ring and still refuse to enter it, so this tries both.
@@ -177,10 +175,7 @@ impl Driver {
                 request.complete(Err(io::Error::from_raw_os_error(code)));
             } else if !request.is_abandoned() {
                 let (entry, slices) = prepare(&mut request);
-                let key = self.in_flight.insert(InFlight {
-                    request,
-                    _slices: slices,
-                });
+                let key = self.in_flight.insert(InFlight { request, _slices: slices });
                 // SAFETY: The entry points at the heap memory of `slices`, and those at the
                 // request's buffers. Both stay in `in_flight`, untouched, until the completion is
                 // reaped, and dropping the driver waits for that.
@@ -235,15 +230,11 @@ impl Drop for Driver {
 
 fn prepare(request: &mut Request) -> (squeue::Entry, Vec<libc::iovec>) {
     let (file, offset) = (types::Fd(request.file.as_raw_fd()), request.offset);
-    let iovec = |start: *mut u8, len| libc::iovec {
-        iov_base: start.cast(),
-        iov_len: len,
-    };
+    let iovec = |start: *mut u8, len| libc::iovec { iov_base: start.cast(), iov_len: len };
     match request.call() {
         Call::Read(mut slices) => {
-            let slices: Vec<_> = (slices.iter_mut())
-                .map(|slice| iovec(slice.as_mut_ptr(), slice.len()))
-                .collect();
+            let slices: Vec<_> =
+                (slices.iter_mut()).map(|slice| iovec(slice.as_mut_ptr(), slice.len())).collect();
             let read = opcode::Readv::new(file, slices.as_ptr(), slices.len() as u32);
             (read.offset(offset).build(), slices)
         }
@@ -252,10 +243,7 @@ fn prepare(request: &mut Request) -> (squeue::Entry, Vec<libc::iovec>) {
                 .map(|slice| iovec(slice.as_ptr().cast_mut(), slice.len()))
                 .collect();
             let write = opcode::Writev::new(file, slices.as_ptr(), slices.len() as u32);
-            (
-                write.offset(offset).rw_flags(flags.bits() as _).build(),
-                slices,
-            )
+            (write.offset(offset).rw_flags(flags.bits() as _).build(), slices)
         }
         Call::Sync => {
             let sync = opcode::Fsync::new(file).flags(types::FsyncFlags::DATASYNC);

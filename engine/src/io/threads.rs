@@ -13,10 +13,7 @@ pub(super) struct Threads {
 
 impl Threads {
     pub(super) fn new(cores: &Cores) -> Self {
-        Self {
-            pools: cores.handles.clone(),
-            next: AtomicUsize::new(0),
-        }
+        Self { pools: cores.handles.clone(), next: AtomicUsize::new(0) }
     }
 }
 

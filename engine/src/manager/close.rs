@@ -61,10 +61,7 @@ impl Manager {
         let no_claims = || self.table.shards().all(|shard| shard.claims.is_empty());
         self.progress.until(no_claims).await;
         self.write_everything().await?;
-        for Disk {
-            store, compacting, ..
-        } in &self.disks
-        {
+        for Disk { store, compacting, .. } in &self.disks {
             // The lock is never released, which keeps the compactor from starting again.
             std::mem::forget(compacting.lock().await);
             let tidy = async {

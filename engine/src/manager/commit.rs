@@ -46,12 +46,7 @@ struct Claim {
 
 impl Manager {
     pub(crate) fn new_put(&self, id: &BlockId, level: StorageLevel, mode: Mode) -> Put {
-        Put {
-            id: id.clone(),
-            level,
-            mode,
-            hash: self.table.hash(id),
-        }
+        Put { id: id.clone(), level, mode, hash: self.table.hash(id) }
     }
 
     /// Refuses a put that could not commit now, before it costs anything.
@@ -124,11 +119,7 @@ impl Manager {
             }
             promise => {
                 self.commit_in_memory(put, payload, promise).await?;
-                if must_last {
-                    self.sync_removals().await
-                } else {
-                    Ok(())
-                }
+                if must_last { self.sync_removals().await } else { Ok(()) }
             }
         }
     }
@@ -177,14 +168,10 @@ impl Manager {
         }
         let (reply, written) = Task::manual();
         let meta = claim.meta.clone();
-        store.append(
-            NewBlock { meta, bytes },
-            Purpose::Commit,
-            move |block, extent| {
-                drop(block);
-                let _ = reply.send(claim.settle(extent, resident));
-            },
-        );
+        store.append(NewBlock { meta, bytes }, Purpose::Commit, move |block, extent| {
+            drop(block);
+            let _ = reply.send(claim.settle(extent, resident));
+        });
         Ok(written)
     }
 
@@ -256,11 +243,7 @@ impl Claim {
         if let Some(payload) = &resident {
             manager.memory.admit(self.hash, payload, None);
         }
-        let entry = Entry {
-            meta: meta.clone(),
-            resident,
-            disk: extent.into(),
-        };
+        let entry = Entry { meta: meta.clone(), resident, disk: extent.into() };
         shard.insert(self.hash, entry);
         Ok(())
     }

@@ -14,9 +14,7 @@ use crate::{Block, Error, Result, Source};
 
 impl Manager {
     pub(super) async fn run_compactor(self: Arc<Self>, folder: u8) {
-        let Disk {
-            store, compacting, ..
-        } = self.disk(folder);
+        let Disk { store, compacting, .. } = self.disk(folder);
         let retry = Retry::default();
         loop {
             let step = async {
@@ -56,9 +54,7 @@ impl Manager {
     pub(super) fn make_room(self: &Arc<Self>, folder: u8, bytes: u64) -> Task<Option<Promise>> {
         let manager = Arc::clone(self);
         self.io.cores.spawn_on(folder.into(), async move {
-            let Disk {
-                store, compacting, ..
-            } = manager.disk(folder);
+            let Disk { store, compacting, .. } = manager.disk(folder);
             let _compacting = compacting.lock().await;
             let mut horizon = None;
             loop {
@@ -98,10 +94,7 @@ impl Manager {
             }
             // A block that was removed just now queued its tombstone before it left the count.
             self.sync_removals().await?;
-            store
-                .reclaim(std::slice::from_ref(&segment))
-                .await
-                .map(|()| true)
+            store.reclaim(std::slice::from_ref(&segment)).await.map(|()| true)
         };
         let outcome = emptied.await;
         if !matches!(outcome, Ok(true)) {
@@ -178,10 +171,9 @@ impl Manager {
                 bytes: Block::new(self.pool.slots.insert(payload), Source::Disk),
             };
             let (manager, (reply, write)) = (Arc::clone(self), Task::manual());
-            self.store_of(segment)
-                .append(block, Purpose::Reclaim, move |_, copy| {
-                    let _ = reply.send(copy.map(|copy| manager.switch_to(record, copy)));
-                });
+            self.store_of(segment).append(block, Purpose::Reclaim, move |_, copy| {
+                let _ = reply.send(copy.map(|copy| manager.switch_to(record, copy)));
+            });
             writes.push(write);
         }
         let mut failure: Option<Error> = None;
@@ -198,11 +190,7 @@ impl Manager {
     fn switch_to(&self, original: BlockRecord, copy: Extent) -> BlockRecord {
         let (meta, store) = (&original.meta, self.store_of(&copy.file));
         let hash = self.table.hash(&meta.id);
-        match self
-            .table
-            .shard(hash)
-            .current(hash, &meta.id, meta.generation)
-        {
+        match self.table.shard(hash).current(hash, &meta.id, meta.generation) {
             Some(entry) => {
                 store.adopt(meta, &copy);
                 if let Some(before) = entry.on_disk() {

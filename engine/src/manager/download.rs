@@ -101,10 +101,7 @@ impl Manager {
                     && size == len
                     && stored.meta.level.uses_memory()
                     && len as usize <= self.pool.sizes.packed_bytes();
-                match is_cacheable
-                    .then(|| self.memory_for(hash, &stored))
-                    .flatten()
-                {
+                match is_cacheable.then(|| self.memory_for(hash, &stored)).flatten() {
                     Some(buffer) => {
                         Download::Memory(Some(self.read_into(hash, &stored, buffer).await?))
                     }

@@ -102,10 +102,7 @@ impl Manager {
 
     fn evict_and_allocate(&self, len: usize, align: Alignment, reach: Reach) -> Option<Buffer> {
         let (arena, sizes) = (&self.pool.arena, self.pool.sizes);
-        let (len, cost) = (
-            align.round_up(len),
-            align.round_up(len) + MEMORY_ENTRY_BYTES,
-        );
+        let (len, cost) = (align.round_up(len), align.round_up(len) + MEMORY_ENTRY_BYTES);
         // With a little more free than it needs, a block usually finds one hole that fits.
         let roomy_bytes = cost + (sizes.budget_bytes / 64).min(64 * len);
         let _evicting = self.evicting.lock();
@@ -119,11 +116,7 @@ impl Manager {
                 },
                 _ => needed_bytes.max(sizes.eviction_bytes()),
             };
-            let evicted = self.evict(Demand {
-                needed_bytes,
-                wanted_bytes,
-                reach,
-            });
+            let evicted = self.evict(Demand { needed_bytes, wanted_bytes, reach });
             if !evicted && arena.free_bytes() < cost {
                 return None;
             }

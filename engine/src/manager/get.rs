@@ -68,9 +68,7 @@ impl Manager {
             let read = |(index, hash, stored)| async move {
                 (index, self.get_from_disk(hash, stored).await)
             };
-            let mut reads = stream::iter(on_disk)
-                .map(read)
-                .buffer_unordered(GET_MANY_DEPTH);
+            let mut reads = stream::iter(on_disk).map(read).buffer_unordered(GET_MANY_DEPTH);
             while let Some((index, block)) = reads.next().await {
                 blocks[index] = block?;
             }
@@ -169,10 +167,7 @@ impl Manager {
         count(&self.counters.disk_hits, 1);
         if meta.level.uses_memory()
             && payload.buffer.is_in(&self.pool.arena)
-            && let Some(entry) = self
-                .table
-                .shard(hash)
-                .current(hash, &meta.id, meta.generation)
+            && let Some(entry) = self.table.shard(hash).current(hash, &meta.id, meta.generation)
             && entry.resident.is_none()
         {
             self.memory.admit(hash, &payload, None);

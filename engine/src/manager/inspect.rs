@@ -32,9 +32,7 @@ impl Manager {
         let mut blocks = Vec::new();
         for shard in self.table.shards() {
             self.check_open()?;
-            let matching = shard
-                .entries()
-                .filter(|entry| entry.meta.id.starts_with(prefix));
+            let matching = shard.entries().filter(|entry| entry.meta.id.starts_with(prefix));
             blocks.extend(matching.map(describe));
         }
         blocks.sort_by_cached_key(|block| smol_str::SmolStr::new(&*block.id.text()));

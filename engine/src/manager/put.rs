@@ -21,10 +21,7 @@ impl Manager {
             false => None,
         };
         let buffer = match len <= self.largest_in_memory(put.level) {
-            true => {
-                self.allocate(len, Alignment::of_block(len), put.level)
-                    .await?
-            }
+            true => self.allocate(len, Alignment::of_block(len), put.level).await?,
             false => None,
         };
         let Some(mut buffer) = buffer else {

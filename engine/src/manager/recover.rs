@@ -37,8 +37,7 @@ impl Manager {
         // Starting from the clock keeps generations rising even when the records that held the
         // highest ones have been reclaimed, or are in a folder that was left out this time.
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        self.next_generation
-            .fetch_max(now.as_nanos() as u64, Relaxed);
+        self.next_generation.fetch_max(now.as_nanos() as u64, Relaxed);
         let mut replay = Replay {
             manager: self,
             table,
@@ -152,8 +151,7 @@ impl Replay<'_> {
         if store.folder.is_writable() {
             store.count_tombstone(holder, tombstone);
         }
-        self.cancelled
-            .insert((tombstone.file, tombstone.generation));
+        self.cancelled.insert((tombstone.file, tombstone.generation));
         if tombstone.scope == Scope::Block {
             match self.removed.entry(tombstone.id.clone()) {
                 hash_map::Entry::Occupied(highest) if *highest.get() >= tombstone.generation => {}
@@ -172,11 +170,7 @@ impl Replay<'_> {
         store.adopt(&meta, &extent);
         let hash = self.table.hash(&meta.id);
         let mut shard = self.table.shard(hash);
-        let mut entry = Entry {
-            meta,
-            resident: None,
-            disk: extent.into(),
-        };
+        let mut entry = Entry { meta, resident: None, disk: extent.into() };
         let Some(rival) = shard.get(hash, &entry.meta.id) else {
             return shard.insert(hash, entry);
         };
@@ -211,11 +205,8 @@ impl Replay<'_> {
                 let file = &stored.extent.file;
                 file.folder.index == store.folder.index && file.is_retired()
             };
-            let vanished: Vec<_> = (shard
-                .entries()
-                .filter_map(Entry::on_disk)
-                .filter(has_vanished))
-            .collect();
+            let vanished: Vec<_> =
+                (shard.entries().filter_map(Entry::on_disk).filter(has_vanished)).collect();
             for DiskBlock { meta, .. } in vanished {
                 (self.manager).remove_from(&mut shard, self.table.hash(&meta.id), &meta.id);
             }

@@ -43,10 +43,7 @@ impl Manager {
         }
         let refund = |folder| {
             let store = &self.disk(folder).store;
-            store
-                .folder
-                .space
-                .refund(store.space_for(&meta.id, meta.len));
+            store.folder.space.refund(store.space_for(&meta.id, meta.len));
         };
         match entry.disk {
             DiskCopy::None => {}

@@ -206,11 +206,7 @@ impl Manager {
                 (shard.get(hash, payload.id.as_ref()?)).filter(|entry| entry.holds(&payload))?;
             entry.disk = DiskCopy::Writing(Arc::clone(file));
             let meta = entry.meta.clone();
-            Some(Spill {
-                hash,
-                meta,
-                payload,
-            })
+            Some(Spill { hash, meta, payload })
         };
         taken.into_iter().filter_map(start).collect()
     }
@@ -220,11 +216,7 @@ impl Manager {
         let (mut promised_bytes, mut spilled_bytes) = (0, 0);
         for (Spill { hash, meta, .. }, extent) in spills.iter().zip(extents) {
             spilled_bytes += meta.len;
-            match self
-                .table
-                .shard(*hash)
-                .current(*hash, &meta.id, meta.generation)
-            {
+            match self.table.shard(*hash).current(*hash, &meta.id, meta.generation) {
                 Some(entry) => {
                     promised_bytes += store.space_for(&meta.id, meta.len);
                     store.adopt(meta, &extent);
@@ -243,11 +235,7 @@ impl Manager {
 
     fn fail_spills(&self, folder: u8, spills: Vec<Spill>, error: Error) {
         for Spill { hash, meta, .. } in spills {
-            if let Some(entry) = self
-                .table
-                .shard(hash)
-                .current(hash, &meta.id, meta.generation)
-            {
+            if let Some(entry) = self.table.shard(hash).current(hash, &meta.id, meta.generation) {
                 entry.disk = DiskCopy::Promised { folder };
             }
         }

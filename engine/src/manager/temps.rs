@@ -19,11 +19,7 @@ pub(crate) struct Temps {
 impl Temps {
     pub(super) fn new() -> Self {
         let (ours, first) = Uuid::new_v4().as_u64_pair();
-        Self {
-            ours,
-            next: AtomicU64::new(first),
-            held: Mutex::default(),
-        }
+        Self { ours, next: AtomicU64::new(first), held: Mutex::default() }
     }
 
     pub(crate) fn issue(&self) -> BlockId {

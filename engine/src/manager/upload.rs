@@ -79,10 +79,7 @@ impl Upload {
     pub(crate) fn advance(&mut self, count: usize) {
         let spare =
             (self.current.as_ref()).map_or(&[][..], |buffer| buffer.bytes_at(self.position));
-        assert!(
-            count <= spare.len(),
-            "advanced past the spare memory of a writer"
-        );
+        assert!(count <= spare.len(), "advanced past the spare memory of a writer");
         if self.put.level.uses_disk() {
             self.framer.update(&spare[..count]);
         }
@@ -130,10 +127,7 @@ impl Upload {
         let (piece_bytes, depth) = stream.share();
         if let Some(filled) = self.filled.take() {
             let bytes = self.manager.pool.freeze(filled);
-            self.file_for(self.len, true)
-                .await?
-                .append(&bytes, depth)
-                .await?;
+            self.file_for(self.len, true).await?.append(&bytes, depth).await?;
             self.streamed_bytes = self.len;
         }
         self.current = Some(self.manager.stream_buffer(piece_bytes, PAGE_BYTES)?);
@@ -199,11 +193,7 @@ impl Upload {
                 _ => len + len.min(MAX_SEGMENT_BYTES as u64),
             };
             self.promise_for(len).await?;
-            self.allocated_bytes = if self.try_promise_for(ahead) {
-                ahead
-            } else {
-                len
-            };
+            self.allocated_bytes = if self.try_promise_for(ahead) { ahead } else { len };
         }
         let folder = self.promise.as_ref().map_or(0, Promise::folder);
         let file =
@@ -215,9 +205,7 @@ impl Upload {
     fn try_promise_for(&mut self, len: u64) -> bool {
         self.promise.as_mut().is_some_and(|promise| {
             let store = &self.manager.disk(promise.folder()).store;
-            let more = store
-                .space_for(&self.put.id, len)
-                .saturating_sub(promise.bytes());
+            let more = store.space_for(&self.put.id, len).saturating_sub(promise.bytes());
             (store.folder.try_promise(more)).is_some_and(|more| {
                 promise.merge(more);
                 true
@@ -236,12 +224,7 @@ impl Upload {
         }
         self.retire_current();
         let rest = self.trimmed((len - self.streamed_bytes) as usize)?;
-        let Self {
-            manager,
-            put,
-            mut promise,
-            ..
-        } = self;
+        let Self { manager, put, mut promise, .. } = self;
         if let Some(promise) = &mut promise {
             promise.shrink_to(manager.disk(promise.folder()).store.space_for(&put.id, len));
         }

@@ -18,11 +18,7 @@ impl Manager {
         mut progress: impl FnMut(u64),
     ) -> Result<Verification> {
         self.check_open()?;
-        let mut report = Verification {
-            blocks: 0,
-            bytes: 0,
-            damage: self.damage.lock().clone(),
-        };
+        let mut report = Verification { blocks: 0, bytes: 0, damage: self.damage.lock().clone() };
         let mut found = Vec::new();
         for file in self.disks.iter().flat_map(|disk| disk.store.files()) {
             match file.check_directories().await {
@@ -46,9 +42,7 @@ impl Manager {
                 Ok(())
             };
             let check_small = |stored| self.verify_block(stored, |_| {});
-            let mut checks = stream::iter(small)
-                .map(check_small)
-                .buffer_unordered(GET_MANY_DEPTH);
+            let mut checks = stream::iter(small).map(check_small).buffer_unordered(GET_MANY_DEPTH);
             while let Some(outcome) = checks.next().await {
                 if let Ok(Some(len)) = outcome {
                     progress(len);

@@ -30,14 +30,8 @@ pub(super) struct Lists<T> {
 
 impl<T> Lists<T> {
     pub(super) fn new(count: usize) -> Self {
-        let empty = Ends {
-            front: NONE,
-            back: NONE,
-        };
-        Self {
-            nodes: Slab::new(),
-            ends: vec![empty; count],
-        }
+        let empty = Ends { front: NONE, back: NONE };
+        Self { nodes: Slab::new(), ends: vec![empty; count] }
     }
 
     pub(super) fn front(&self, list: u8) -> Option<Key> {
@@ -61,12 +55,7 @@ impl<T> Lists<T> {
     }
 
     pub(super) fn push_back(&mut self, list: u8, item: T) -> Key {
-        let key = self.nodes.insert(Node {
-            item,
-            previous: NONE,
-            next: NONE,
-            list,
-        }) as Key;
+        let key = self.nodes.insert(Node { item, previous: NONE, next: NONE, list }) as Key;
         self.link(key, list, self.ends[usize::from(list)].back, NONE);
         key
     }

@@ -61,10 +61,7 @@ fn cost_of(payload: &Payload) -> usize {
 
 impl MemoryStore {
     pub(crate) fn new(pool: Arc<Pool>, folders: usize) -> Self {
-        Self {
-            policy: CachePadded::new(Mutex::new(Policy::new(pool.sizes, folders))),
-            pool,
-        }
+        Self { policy: CachePadded::new(Mutex::new(Policy::new(pool.sizes, folders))), pool }
     }
 
     /// A hit that takes no lock. It finds most blocks that have been hit before, and never one that

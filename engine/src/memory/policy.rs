@@ -91,12 +91,7 @@ impl Policy {
         self.clock += 1;
         let list = unwritten.map_or(home_list(warm), queued);
         self.list_bytes[usize::from(list)] += if unwritten.is_some() { cost } else { 0 };
-        let resident = Resident {
-            payload,
-            hash,
-            stamp: self.clock,
-            warm,
-        };
+        let resident = Resident { payload, hash, stamp: self.clock, warm };
         let key = self.lists.push_back(list, resident);
         self.lists[key].payload.node.store(key, Relaxed);
     }
@@ -146,11 +141,7 @@ impl Policy {
             let must_reach = freed < demand.needed_bytes && demand.reach != Reach::Probation;
             let on_probation = self.lists.front(PROBATION);
             let warm_first = over_limit || (must_reach && on_probation.is_none());
-            let warm = if warm_first {
-                self.coldest_warm()
-            } else {
-                None
-            };
+            let warm = if warm_first { self.coldest_warm() } else { None };
             let Some(key) = warm.or(on_probation) else {
                 break;
             };
@@ -163,22 +154,16 @@ impl Policy {
                 self.lists.move_to_back(key, PASSED);
             } else {
                 freed += cost_of(&resident.payload);
-                warm_freed += if resident.warm {
-                    cost_of(&resident.payload)
-                } else {
-                    0
-                };
+                warm_freed += if resident.warm { cost_of(&resident.payload) } else { 0 };
                 self.lists.move_to_back(key, PICKED);
             }
         }
         while let Some(key) = self.lists.front(PASSED) {
-            self.lists
-                .move_to_back(key, home_list(self.lists[key].warm));
+            self.lists.move_to_back(key, home_list(self.lists[key].warm));
         }
         if freed < demand.needed_bytes {
             while let Some(key) = self.lists.back(PICKED) {
-                self.lists
-                    .move_to_front(key, home_list(self.lists[key].warm));
+                self.lists.move_to_front(key, home_list(self.lists[key].warm));
             }
         }
         std::iter::from_fn(|| self.take_picked()).collect()
@@ -222,8 +207,7 @@ impl Policy {
     pub(super) fn written(&mut self, payload: &Payload) {
         if let Some(key) = key_of(payload) {
             self.leave_unwritten(key);
-            self.lists
-                .move_to_back(key, home_list(self.lists[key].warm));
+            self.lists.move_to_back(key, home_list(self.lists[key].warm));
         }
     }
 
