@@ -39,11 +39,7 @@ pub struct Calls {
 impl Calls {
     /// Every call of any of these kinds.
     pub fn of(kinds: &[CallKind]) -> Self {
-        Self {
-            kinds: kinds.to_vec(),
-            name_part: String::new(),
-            numbers: 1..=u64::MAX,
-        }
+        Self { kinds: kinds.to_vec(), name_part: String::new(), numbers: 1..=u64::MAX }
     }
 
     /// Only those on a file whose name contains `part`, such as `".seg"`.
@@ -76,11 +72,7 @@ pub(super) struct Attempt {
 
 impl Attempt {
     pub(super) fn on_path(kinds: &'static [CallKind], path: &Path) -> Self {
-        Self {
-            kinds,
-            path: path.into(),
-            growth_bytes: 0,
-        }
+        Self { kinds, path: path.into(), growth_bytes: 0 }
     }
 
     /// A call after which `file` reaches at least to `end`.

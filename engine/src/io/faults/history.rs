@@ -189,11 +189,7 @@ impl History {
 
     fn push(&mut self, change: Change) {
         self.now.0 += 1;
-        self.events.push(Event {
-            made: self.now,
-            change,
-            settled: None,
-        });
+        self.events.push(Event { made: self.now, change, settled: None });
     }
 
     fn settle(&mut self, fate: Fate, mut is_covered: impl FnMut(&Event) -> bool) {

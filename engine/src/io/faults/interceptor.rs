@@ -164,12 +164,7 @@ impl Interceptor {
             _ => std::mem::replace(&mut request.operation, Operation::Sync),
         };
         let (reply, completion) = oneshot::channel();
-        self.real.submit(Request {
-            file: Arc::clone(&request.file),
-            operation,
-            reply,
-            ..request
-        });
+        self.real.submit(Request { file: Arc::clone(&request.file), operation, reply, ..request });
         let (operation, result) = futures_lite::future::block_on(completion).ok()?;
         if let Operation::Read(_) = operation {
             request.operation = operation;

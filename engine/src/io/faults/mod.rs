@@ -48,11 +48,7 @@ impl Faults {
     }
 
     fn with_history(history: History, seed: u64) -> Self {
-        Self {
-            seed,
-            rules: Arc::new(Rules::new(seed)),
-            history: Arc::new(Mutex::new(history)),
-        }
+        Self { seed, rules: Arc::new(Rules::new(seed)), history: Arc::new(Mutex::new(history)) }
     }
 
     /// Fails `calls` with `errno` instead of making them. A failed [`CallKind::Sync`] turns what it

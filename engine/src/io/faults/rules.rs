@@ -60,38 +60,20 @@ pub(super) struct Rules {
 
 impl Rules {
     pub(super) fn new(seed: u64) -> Self {
-        let state = State {
-            entries: Vec::new(),
-            rng: Rng::with_seed(seed),
-        };
-        Self {
-            state: Mutex::new(state),
-            changed: Condvar::new(),
-        }
+        let state = State { entries: Vec::new(), rng: Rng::with_seed(seed) };
+        Self { state: Mutex::new(state), changed: Condvar::new() }
     }
 
     pub(super) fn add(self: &Arc<Self>, calls: Calls, effect: Effect) -> Rule {
         let entries = &mut self.state.lock().entries;
-        entries.push(Entry {
-            calls,
-            effect,
-            seen: 0,
-            hits: 0,
-            lifted: false,
-        });
-        Rule {
-            rules: Arc::clone(self),
-            index: entries.len() - 1,
-        }
+        entries.push(Entry { calls, effect, seen: 0, hits: 0, lifted: false });
+        Rule { rules: Arc::clone(self), index: entries.len() - 1 }
     }
 
     /// Decides without waiting, so that calls are numbered in the order that the engine made them.
     pub(super) fn judge(&self, call: &Attempt) -> Verdict {
-        let mut verdict = Verdict {
-            outcome: Outcome::Whole,
-            delay: Duration::ZERO,
-            pauses: Vec::new(),
-        };
+        let mut verdict =
+            Verdict { outcome: Outcome::Whole, delay: Duration::ZERO, pauses: Vec::new() };
         let State { entries, rng } = &mut *self.state.lock();
         for (index, entry) in entries.iter_mut().enumerate() {
             if entry.lifted || !entry.calls.counts(call) {

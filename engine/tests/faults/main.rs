@@ -1,0 +1,13 @@
+//! The engine's promises on a disk that is slow, fails or loses power.
+
+mod cancellation;
+mod crash_consistency;
+mod failing_disk;
+mod full_disk;
+mod ledger;
+mod power_model;
+mod rig;
+mod slow_disk;
+#[path = "../support/mod.rs"]
+mod support;
+mod workload;

@@ -1,0 +1,214 @@
+//! A folder on a disk with faults, and the checks that every test makes of it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::pin::Pin;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+use std::{env, panic, thread};
+
+use blockyard::faults::{CallKind, Calls, Faults, Loss, Moment};
+use blockyard::{BlockId, Builder, Engine, IoMode, StorageLevel};
+use futures_lite::future::{block_on, poll_once};
+use tempfile::TempDir;
+
+use crate::support::{KIB, MIB, assert_payload, io_modes, payload};
+
+pub(crate) const MEMORY_BYTES: usize = MIB;
+
+/// A size that is packed into a segment, and one that gets a file of its own.
+pub(crate) const SMALL_BYTES: usize = 5000;
+pub(crate) const LARGE_BYTES: usize = 150 * KIB + 1;
+
+/// Only something that hangs takes this long.
+const TEST_PATIENCE: Duration = Duration::from_secs(600);
+const STEP_PATIENCE: Duration = Duration::from_secs(30);
+
+/// Long enough that an engine which wrongly does not wait has usually shown it.
+pub(crate) const A_WHILE: Duration = Duration::from_millis(100);
+
+pub(crate) struct Rig {
+    pub(crate) faults: Faults,
+    pub(crate) io: IoMode,
+    pub(crate) folder: TempDir,
+}
+
+impl Rig {
+    pub(crate) fn new(io: IoMode) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let faults = Faults::new(folder.path(), seed()).unwrap();
+        Self { faults, io, folder }
+    }
+
+    /// An engine on this disk that has no folder yet.
+    pub(crate) fn builder(&self) -> Builder {
+        small_engine(self.io).faults(self.faults.clone())
+    }
+
+    pub(crate) fn dir(&self) -> Builder {
+        self.builder().dir(self.folder.path())
+    }
+
+    pub(crate) fn scratch(&self) -> Builder {
+        self.builder().scratch(self.folder.path())
+    }
+
+    pub(crate) fn image(&self, moment: Moment, loss: Loss) -> TempDir {
+        let image = image_folder();
+        self.faults.cut_power(moment, loss, image.path()).unwrap();
+        image
+    }
+
+    /// The same folder, as `kill -9` at `moment` leaves it.
+    pub(crate) fn killed(&self, moment: Moment) -> Self {
+        let folder = image_folder();
+        Self { faults: self.faults.kill(moment, folder.path()).unwrap(), io: self.io, folder }
+    }
+
+    /// Asserts that a power cut now leaves exactly `blocks`, whatever else it keeps or loses.
+    #[track_caller]
+    pub(crate) fn assert_durable(&self, blocks: &[Sample]) {
+        let now = self.faults.now();
+        for loss in [Loss::Everything, Loss::Nothing, Loss::Random(seed())] {
+            eprintln!("cutting power at {now:?} with {loss:?}");
+            let image = self.image(now, loss);
+            let engine = small_engine(self.io).dir(image.path()).open().unwrap();
+            assert_holds(&engine, blocks);
+            assert_undamaged(&engine);
+        }
+    }
+}
+
+pub(crate) fn small_engine(io: IoMode) -> Builder {
+    (Engine::builder().io(io).cores(1)).memory(MEMORY_BYTES as u64).disk(64 * MIB as u64)
+}
+
+/// Thousands of images are opened, and nothing depends on their own syncs, so they go in RAM.
+fn image_folder() -> TempDir {
+    (tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir())).unwrap()
+}
+
+/// `BLOCKYARD_TEST_SEED` replays a failure, or tries other workloads.
+pub(crate) fn seed() -> u64 {
+    env::var("BLOCKYARD_TEST_SEED").map_or(1, |seed| seed.parse().expect("a seed is a number"))
+}
+
+/// Runs `test` in each I/O mode, and turns a hang into a failure.
+pub(crate) fn on_each_backend(test: fn(IoMode)) {
+    for io in io_modes() {
+        eprintln!("with {io}");
+        let (running, ended) = mpsc::channel::<()>();
+        let thread = thread::spawn(move || {
+            let _running = running;
+            test(io);
+        });
+        let end = ended.recv_timeout(TEST_PATIENCE);
+        assert_ne!(end, Err(RecvTimeoutError::Timeout), "the test hangs");
+        thread.join().unwrap_or_else(|why| panic::resume_unwind(why));
+    }
+}
+
+#[track_caller]
+pub(crate) fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
+    let deadline = Instant::now() + STEP_PATIENCE;
+    while !has_happened() {
+        assert!(Instant::now() < deadline, "it never happened that {what}");
+        thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// Polls `call` once, which must leave it waiting for the disk.
+#[track_caller]
+pub(crate) fn start<F: Future>(call: F) -> Pin<Box<F>> {
+    let mut call = Box::pin(call);
+    let outcome = block_on(poll_once(&mut call));
+    assert!(outcome.is_none(), "the call did not wait for the disk");
+    call
+}
+
+pub(crate) fn writes() -> Calls {
+    Calls::of(&[CallKind::Write])
+}
+
+/// A block whose bytes follow from its seed.
+#[derive(Clone, Debug)]
+pub(crate) struct Sample {
+    pub(crate) id: BlockId,
+    pub(crate) seed: u64,
+    pub(crate) len: usize,
+}
+
+impl Sample {
+    pub(crate) fn new(number: usize, len: usize) -> Self {
+        Self { id: BlockId::rdd(1, number as u32), seed: number as u64, len }
+    }
+
+    pub(crate) fn bytes(&self) -> Vec<u8> {
+        payload(self.seed, self.len)
+    }
+
+    pub(crate) fn put(&self, engine: &Engine, level: StorageLevel) -> blockyard::Result<()> {
+        engine.blocking().put(&self.id, &self.bytes()[..], level)
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_in(&self, engine: &Engine) {
+        match engine.blocking().get(&self.id) {
+            Ok(Some(block)) => assert_payload(block.chunks(), self.seed, self.len),
+            other => panic!("{self:?} reads as {other:?}"),
+        }
+    }
+}
+
+/// Asserts that `engine` has these blocks and no others.
+#[track_caller]
+pub(crate) fn assert_holds(engine: &Engine, blocks: &[Sample]) {
+    let mut expected: Vec<_> = blocks.iter().map(|block| block.id.clone()).collect();
+    expected.sort();
+    assert_eq!(ids(engine), expected);
+    for block in blocks {
+        block.assert_in(engine);
+    }
+}
+
+#[track_caller]
+pub(crate) fn assert_undamaged(engine: &Engine) {
+    let at_open = engine.stats().damage;
+    assert!(at_open.is_empty(), "the open found {at_open:?}");
+    let verified = engine.blocking().verify(|_| ()).unwrap().damage;
+    assert!(verified.is_empty(), "verify found {verified:?}");
+}
+
+pub(crate) fn ids(engine: &Engine) -> Vec<BlockId> {
+    let blocks = engine.list("").unwrap();
+    blocks.into_iter().map(|block| block.id).collect()
+}
+
+/// Pushes every block that is on disk out of memory.
+pub(crate) fn evict_all(engine: &Engine) {
+    let mut number = 0;
+    eventually("memory held only filler", || {
+        for _ in 0..16 {
+            number += 1;
+            let id = BlockId::rdd(2, number);
+            let put = engine.put(&id, &[0; 16 * KIB][..], StorageLevel::MEMORY_ONLY);
+            block_on(put).unwrap();
+            // Blocks that were never read are the first to go, so the filler has to be read.
+            block_on(engine.get(&id)).unwrap();
+        }
+        let blocks = engine.list("rdd_1_").unwrap();
+        blocks.iter().all(|block| block.tier == blockyard::Tier::Disk)
+    });
+    let filler: Vec<_> = (1..=number).map(|number| BlockId::rdd(2, number)).collect();
+    engine.blocking().remove_many(&filler).unwrap();
+}
+
+/// The name and the bytes of each file in `folder`.
+pub(crate) fn files(folder: &Path) -> BTreeMap<String, Vec<u8>> {
+    let read = |entry: std::io::Result<std::fs::DirEntry>| {
+        let entry = entry.unwrap();
+        let name = entry.file_name().into_string().unwrap();
+        (name, std::fs::read(entry.path()).unwrap())
+    };
+    folder.read_dir().unwrap().map(read).collect()
+}

@@ -1,0 +1,232 @@
+//! Seeded calls of every kind on a small store, each noted in a ledger.
+
+use std::cell::{Cell, RefCell};
+
+use blockyard::faults::{CallKind, Calls, Rule};
+use blockyard::{BlockId, Builder, Engine, StorageLevel};
+use fastrand::Rng;
+use futures_lite::future::{block_on, poll_once};
+use futures_util::future::join_all;
+
+use crate::ledger::Ledger;
+use crate::rig::{MEMORY_BYTES, Rig, Sample, eventually, writes};
+use crate::support::{KIB, MIB};
+
+/// The smallest limit. It gives segments of 128 KiB, and a file to each block above 32 KiB.
+pub(crate) const DISK_BYTES: u64 = 4 * MIB as u64;
+const PACKED_BYTES: usize = 32 * KIB;
+
+/// Few enough that most calls meet an earlier version.
+const IDS: usize = 8;
+
+const LEVELS: [StorageLevel; 5] = [
+    StorageLevel::DISK_ONLY,
+    StorageLevel::DISK_ONLY,
+    StorageLevel::MEMORY_AND_DISK,
+    StorageLevel::MEMORY_AND_DISK,
+    StorageLevel::MEMORY_ONLY,
+];
+
+pub(crate) struct Workload<'a> {
+    rig: &'a Rig,
+    engine: Engine,
+    ledger: RefCell<Ledger>,
+    rng: RefCell<Rng>,
+    next_seed: Cell<u64>,
+    /// Whether the disk is failing, so that calls may.
+    may_fail: bool,
+}
+
+fn builder(rig: &Rig) -> Builder {
+    rig.dir().disk(DISK_BYTES)
+}
+
+impl<'a> Workload<'a> {
+    pub(crate) fn start(rig: &'a Rig, seed: u64) -> Self {
+        Self {
+            rig,
+            engine: builder(rig).open().unwrap(),
+            ledger: RefCell::default(),
+            rng: RefCell::new(Rng::with_seed(seed)),
+            next_seed: Cell::new(0),
+            may_fail: false,
+        }
+    }
+
+    pub(crate) fn finish(self) -> Ledger {
+        self.close();
+        self.ledger.into_inner()
+    }
+
+    pub(crate) fn reopen(&mut self) {
+        self.close();
+        self.engine = builder(self.rig).open().unwrap();
+    }
+
+    fn close(&self) {
+        self.engine.blocking().close().unwrap();
+        self.ledger.borrow_mut().flushed(self.rig.faults.now());
+    }
+
+    /// Makes a few calls at once, on different ids, and sometimes flushes.
+    pub(crate) fn step(&self) {
+        let mut numbers: Vec<_> = (0..IDS).collect();
+        self.rng.borrow_mut().shuffle(&mut numbers);
+        numbers.truncate(self.pick(&[1, 1, 2, 5]));
+        block_on(join_all(numbers.into_iter().map(|n| self.any_call(n))));
+        if self.pick(&[true, false, false]) && self.succeeded(self.engine.blocking().flush()) {
+            self.ledger.borrow_mut().flushed(self.rig.faults.now());
+        }
+    }
+
+    /// Takes a step during which calls of one kind fail, once or for all of it.
+    pub(crate) fn failing_step(&mut self) {
+        use CallKind::{Allocate, Open, Rename, Sync, SyncFolder, Truncate, Unlink, Write};
+        let (faults, rare) = (&self.rig.faults, [Allocate, Open, Rename, Truncate, Unlink]);
+        let rare = self.pick(&rare);
+        let mut calls = Calls::of(&[self.pick(&[Write, Sync, Sync, SyncFolder, rare])]);
+        if let Some(number) = self.pick(&[Some(1), Some(1), Some(2), None]) {
+            calls = calls.nth(number);
+        }
+        let errno = self.pick(&[libc::EIO, libc::ENOSPC]);
+        let _failure = match self.pick(&[true, false]) {
+            true => faults.fail(calls, errno),
+            false => faults.fail_after_effect(calls, errno),
+        };
+        self.may_fail = true;
+        self.step();
+    }
+
+    /// Stores a block that is larger than memory, and so goes to disk while it is being written.
+    pub(crate) fn stream_past_memory(&self) {
+        let block = self.sample(0, MEMORY_BYTES + 1);
+        block_on(self.store(block, StorageLevel::MEMORY_AND_DISK, true));
+    }
+
+    /// Stores a temp block durably. It is in no ledger, since it must never survive.
+    pub(crate) fn leak_temp(&self, len: usize) {
+        let temp = self.engine.temp();
+        let bytes = vec![1; len];
+        block_on((self.engine).put(temp.id(), &bytes[..], StorageLevel::DISK_ONLY)).unwrap();
+        std::mem::forget(temp);
+    }
+
+    /// Removes and replaces blocks while compaction is reading them, or else writing their copies.
+    pub(crate) fn race_compaction(&self, held_at: CallKind) {
+        let faults = &self.rig.faults;
+        let remove_all = |numbers: &[usize]| {
+            block_on(join_all(numbers.iter().map(|&number| self.remove(number))));
+        };
+        // Compaction waits until half of the store is dead.
+        remove_all(&Vec::from_iter(0..IDS));
+        let numbers = IDS..IDS + 40;
+        let put = |number| self.store(self.sample(number, 10_000), StorageLevel::DISK_ONLY, false);
+        block_on(join_all(numbers.clone().map(put)));
+
+        let (kept, garbage): (Vec<_>, Vec<_>) = numbers.partition(|number| number % 4 == 0);
+        let compacted_bytes = self.engine.stats().compacted_bytes;
+        let mut held = faults.pause(Calls::of(&[CallKind::Read]).named(".seg"));
+        remove_all(&garbage);
+        held.wait_for_hits(1);
+        if held_at == CallKind::Write {
+            held = faults.pause(writes().named(".seg"));
+            held.wait_for_hits(1);
+        }
+
+        let race = |&number: &usize| async move {
+            match number / 4 % 3 {
+                0 => self.remove(number).await,
+                1 => (self.store(self.sample(number, 100), self.pick(&LEVELS), false)).await,
+                _ => {}
+            }
+        };
+        self.run_across(held, join_all(kept.iter().map(race)));
+        eventually("compaction moved a block", || {
+            self.engine.stats().compacted_bytes > compacted_bytes
+        });
+        remove_all(&kept[..kept.len() / 2]);
+    }
+
+    /// Starts `calls` while `pause` is in force, and finishes them after it.
+    fn run_across<T>(&self, pause: Rule, calls: impl Future<Output = T>) {
+        let mut calls = std::pin::pin!(calls);
+        let done = block_on(poll_once(&mut calls));
+        drop(pause);
+        done.unwrap_or_else(|| block_on(calls));
+    }
+
+    async fn any_call(&self, number: usize) {
+        if self.pick(&[true, false, false, false]) {
+            return self.remove(number).await;
+        }
+        let len = match self.pick(&[0, 1, 1, 2, 3]) {
+            0 => self.rng.borrow_mut().usize(8..500),
+            1 => self.rng.borrow_mut().usize(500..PACKED_BYTES),
+            2 => self.pick(&[4 * KIB, 8 * KIB, PACKED_BYTES]),
+            _ => self.rng.borrow_mut().usize(PACKED_BYTES + 1..80 * KIB),
+        };
+        let streamed = self.pick(&[true, false, false]);
+        (self.store(self.sample(number, len), self.pick(&LEVELS), streamed)).await;
+    }
+
+    /// Puts the block, or replaces it if its id is taken.
+    async fn store(&self, block: Sample, level: StorageLevel, streamed: bool) {
+        let (engine, id, bytes) = (&self.engine, &block.id, block.bytes());
+        let replacing = engine.contains(id).unwrap();
+        self.begin(id, level.uses_disk().then(|| block.clone()));
+        let result = match (streamed, replacing) {
+            (false, false) => engine.put(id, &bytes[..], level).await,
+            (false, true) => engine.replace(id, &bytes[..], level).await,
+            (true, _) => self.stream(id, &bytes, level, replacing).await,
+        };
+        self.end(id, result, replacing || level == StorageLevel::DISK_ONLY);
+    }
+
+    async fn stream(
+        &self,
+        id: &BlockId,
+        bytes: &[u8],
+        level: StorageLevel,
+        replacing: bool,
+    ) -> blockyard::Result<()> {
+        let mut writer = self.engine.writer(id, level);
+        if replacing {
+            writer = writer.replacing();
+        }
+        for piece in bytes.chunks(7000) {
+            writer.write(piece).await?;
+        }
+        writer.finish().await.map(drop)
+    }
+
+    async fn remove(&self, number: usize) {
+        let id = Sample::new(number, 0).id;
+        self.begin(&id, None);
+        self.end(&id, self.engine.remove(&id).await.map(drop), true);
+    }
+
+    fn begin(&self, id: &BlockId, on_disk: Option<Sample>) {
+        (self.ledger.borrow_mut()).begin(id, on_disk, self.rig.faults.now());
+    }
+
+    fn end(&self, id: &BlockId, result: blockyard::Result<()>, is_durable: bool) {
+        let now = self.rig.faults.now();
+        if self.succeeded(result) {
+            (self.ledger.borrow_mut()).succeed(id, is_durable.then_some(now));
+        }
+    }
+
+    fn succeeded(&self, result: blockyard::Result<()>) -> bool {
+        assert!(self.may_fail || result.is_ok(), "{result:?}");
+        result.is_ok()
+    }
+
+    fn sample(&self, number: usize, len: usize) -> Sample {
+        let seed = self.next_seed.replace(self.next_seed.get() + 1);
+        Sample { seed, ..Sample::new(number, len) }
+    }
+
+    fn pick<T: Copy>(&self, choices: &[T]) -> T {
+        choices[self.rng.borrow_mut().usize(..choices.len())]
+    }
+}
