@@ -1,0 +1,45 @@
+//! One module for each command: its arguments, what it does, and what it prints.
+
+mod doctor;
+mod get;
+mod ls;
+mod put;
+mod rm;
+mod status;
+mod verify;
+
+use clap::Subcommand;
+
+use crate::failure::Result;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Store a file or stdin as a block; exit status 0 means that it is durable
+    Put(put::Put),
+    /// Write a block to stdout or a file
+    Get(get::Get),
+    /// Remove blocks
+    Rm(rm::Rm),
+    /// List blocks
+    Ls(ls::Ls),
+    /// Show how much a store holds and how much room it has
+    Status(status::Status),
+    /// Read every block and check it against its checksums
+    Verify(verify::Verify),
+    /// Show what this kernel, container and disk allow
+    Doctor(doctor::Doctor),
+}
+
+impl Command {
+    pub(crate) fn run(self) -> Result<()> {
+        match self {
+            Self::Put(command) => command.run(),
+            Self::Get(command) => command.run(),
+            Self::Rm(command) => command.run(),
+            Self::Ls(command) => command.run(),
+            Self::Status(command) => command.run(),
+            Self::Verify(command) => command.run(),
+            Self::Doctor(command) => command.run(),
+        }
+    }
+}

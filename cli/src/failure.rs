@@ -1,0 +1,94 @@
+//! Why a command failed, and the exit code that tells a script.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind};
+
+use blockyard::{BlockId, Damage, Error};
+
+use crate::console::counted;
+
+pub(crate) type Result<T> = std::result::Result<T, Failure>;
+
+/// The exit codes. Scripts depend on these numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Other = 1,
+    Usage = 2,
+    NotFound = 3,
+    Exists = 4,
+    Full = 5,
+    Corrupt = 6,
+    Busy = 7,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct Failure {
+    exit: Exit,
+    message: String,
+}
+
+impl Failure {
+    pub(crate) fn new(exit: Exit, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self { exit, message }
+    }
+
+    /// A failed call on a file of the user's, worded as "cannot `action` `thing`: `error`".
+    pub(crate) fn io(action: &str, thing: impl Display, error: io::Error) -> Self {
+        let (exit, remedy) = match error.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+                (Exit::Full, "; free some space there")
+            }
+            ErrorKind::PermissionDenied => (Exit::Other, "; check its owner and permissions"),
+            _ => (Exit::Other, ""),
+        };
+        Self::new(exit, format!("cannot {action} {thing}: {error}{remedy}"))
+    }
+
+    pub(crate) fn exists(id: &BlockId, place: impl Display) -> Self {
+        let message = format!("block '{id}' already exists in {place}; --replace overwrites it");
+        Self::new(Exit::Exists, message)
+    }
+
+    pub(crate) fn not_found(ids: &[BlockId], place: impl Display) -> Self {
+        let plural = if ids.len() == 1 { "" } else { "s" };
+        let quoted: Vec<_> = ids.iter().map(|id| format!("'{id}'")).collect();
+        let ids = quoted.join(", ");
+        let message =
+            format!("no block{plural} {ids} in {place}; `blockyard ls` shows what is there");
+        Self::new(Exit::NotFound, message)
+    }
+
+    pub(crate) fn damaged(damage: &[Damage], place: impl Display) -> Self {
+        let places = counted(damage.len() as u64, "place");
+        let remedy = if damage.iter().all(|damage| damage.id.is_some()) {
+            "remove the blocks that `blockyard verify` lists, or store them again with --replace"
+        } else {
+            "restore the files that `blockyard verify` lists, or copy the blocks to a new store"
+        };
+        let message = format!("{place} is damaged in {places}; {remedy}");
+        Self::new(Exit::Corrupt, message)
+    }
+
+    pub(crate) fn exit(&self) -> Exit {
+        self.exit
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let exit = match &error {
+            Error::InvalidId { .. } | Error::InvalidLevel { .. } | Error::Config { .. } => {
+                Exit::Usage
+            }
+            Error::NoStore { .. } => Exit::NotFound,
+            Error::AlreadyExists { .. } => Exit::Exists,
+            Error::Corrupt(_) => Exit::Corrupt,
+            Error::Busy { .. } => Exit::Busy,
+            error if error.is_full() => Exit::Full,
+            _ => Exit::Other,
+        };
+        Self::new(exit, error.to_string())
+    }
+}

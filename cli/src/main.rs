@@ -1,0 +1,31 @@
+//! The `blockyard` command. `docs/cli.md` is its manual.
+
+mod args;
+mod commands;
+mod console;
+mod destination;
+mod failure;
+mod filesystem;
+mod input;
+mod progress;
+mod quantity;
+mod selection;
+mod spool;
+mod target;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let cli = args::Cli::from_arguments();
+    console::set_quiet(cli.quiet);
+    if cli.verbose {
+        console::show_log();
+    }
+    match cli.command.run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            console::error(&failure);
+            ExitCode::from(failure.exit() as u8)
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! Runs the real binary on real folders. Each module is named for what it holds the command to.
+
+mod bad_input;
+mod damage;
+mod disk_limit;
+mod hosts;
+mod listing;
+mod output_files;
+mod pipelines;
+mod process;
+mod removal;
+mod round_trip;
+mod terminal;
+mod yard;
