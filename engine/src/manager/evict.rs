@@ -116,12 +116,16 @@ impl Manager {
                 },
                 _ => needed_bytes.max(sizes.eviction_bytes()),
             };
-            let evicted = self.evict(Demand { needed_bytes, wanted_bytes, reach });
-            if !evicted && arena.free_bytes() < cost {
+            if self.evict(Demand { needed_bytes, wanted_bytes, reach }) {
+                continue;
+            }
+            if needed_bytes > 0 && arena.free_bytes() < cost {
                 return None;
             }
-            if !evicted {
-                return (arena.gather(len, align)).or_else(|| arena.gather(len, Alignment::Line));
+            // This fails only if another thread got there first, which calls for more eviction.
+            let scattered = arena.gather(len, align).or_else(|| arena.gather(len, Alignment::Line));
+            if scattered.is_some() {
+                return scattered;
             }
         }
     }
