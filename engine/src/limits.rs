@@ -41,8 +41,8 @@ pub(crate) const SEGMENT_INDEX_BYTES: usize = MIB;
 /// A block above this size gets a file of its own, which spares compaction from copying it.
 pub(crate) const MAX_PACKED_BYTES: usize = 8 * MIB;
 
-/// Space that a `dir` holds back, so that a remove can be recorded on a full filesystem.
-pub(crate) const BALLAST_BYTES: u64 = MIB as u64;
+/// The least that a `dir` holds back, so that removes can be recorded on a full filesystem.
+pub(crate) const MIN_BALLAST_BYTES: u64 = 128 * KIB as u64;
 
 /// Reads or writes that one job keeps in flight. More did not make the disk faster.
 pub(crate) const IO_DEPTH: usize = 8;

@@ -15,7 +15,7 @@ use super::names::{FileKind, FileName};
 use super::usage::Usage;
 use crate::arena::Buffer;
 use crate::codec::{FileNumber, Origin};
-use crate::io::{Backend, Io};
+use crate::io::{Backend, Io, allocate};
 use crate::{Block, BlockId, Damage, Error, Result};
 
 pub(crate) struct DataFile {
@@ -118,10 +118,7 @@ impl DataFile {
     pub(super) async fn allocate(self: &Arc<Self>, range: Range<u64>) -> Result<()> {
         self.call("allocate space for", |file, backend| {
             file.folder.space.refresh(file.folder.path());
-            match backend.allocate(&*file.open_blocking(backend, false)?, range) {
-                Err(error) if error.kind() == io::ErrorKind::Unsupported => Ok(()),
-                result => result,
-            }
+            allocate(backend, &*file.open_blocking(backend, false)?, range)
         })
         .await
     }

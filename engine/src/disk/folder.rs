@@ -1,15 +1,12 @@
 //! One data folder: what all of its files share.
 
-use std::fs::OpenOptions;
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use super::access::{Access, Role};
 use super::descriptors::Descriptors;
-use super::names::BALLAST;
 use super::space::Space;
 use crate::arena::Pool;
 use crate::io::{Backend, Io};
@@ -24,6 +21,7 @@ pub(crate) struct Folder {
     pub(super) pool: Arc<Pool>,
     pub(super) descriptors: Descriptors,
     pub(crate) space: Space,
+    pub(super) short_of_space: AtomicBool,
     /// Seals and unlinks that are running in the background.
     chores: AtomicUsize,
     chore_done: Signal,
@@ -51,6 +49,7 @@ impl Folder {
             pool: Arc::clone(pool),
             descriptors: Descriptors::new(options.folders),
             space: Space::new(options.limit_bytes),
+            short_of_space: AtomicBool::new(false),
             chores: AtomicUsize::new(0),
             chore_done: Signal::default(),
         }))
@@ -73,7 +72,7 @@ impl Folder {
     }
 
     /// Makes a blocking call about the folder itself on a pool thread.
-    async fn call(
+    pub(super) async fn call(
         self: &Arc<Self>,
         action: &'static str,
         call: impl FnOnce(&Self, &dyn Backend) -> io::Result<()> + Send + 'static,
@@ -97,30 +96,6 @@ impl Folder {
             Ok(())
         };
         self.call("measure", refresh).await
-    }
-
-    /// Sets space aside for the day the filesystem is full, if there is any to set aside.
-    pub(super) async fn restore_ballast(self: &Arc<Self>) {
-        let restore = |folder: &Self, backend: &dyn Backend| {
-            let mut options = OpenOptions::new();
-            options.write(true).create(true).mode(0o600);
-            let file = backend.open(&folder.path().join(BALLAST), &options)?;
-            if file.metadata()?.len() < folder.space.ballast() {
-                backend.allocate(&file, 0..folder.space.ballast())?;
-            }
-            Ok(())
-        };
-        if self.is_durable()
-            && let Err(error) = self.call("set space aside in", restore).await
-        {
-            tracing::debug!(%error, "the folder has no reserve");
-        }
-    }
-
-    pub(super) async fn drop_ballast(self: &Arc<Self>) -> Result<()> {
-        let unlink =
-            |folder: &Self, backend: &dyn Backend| backend.unlink(&folder.path().join(BALLAST));
-        self.call("free the reserve of", unlink).await
     }
 
     /// Counts a background job until the guard is dropped.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Buf;
 
 use super::names::FileKind;
+use super::usage::Phase;
 use super::{DataFile, DiskBlock};
 use crate::codec::{Directory, DirectoryKind, Malformed, Record};
 use crate::limits::{KIB, PAGE_BYTES, round_up_to_page};
@@ -54,6 +55,9 @@ impl DataFile {
     /// Checks every directory, including the copies that [`DataFile::load`] has no need to read.
     pub(crate) async fn check_directories(self: &Arc<Self>) -> Result<Vec<Damage>> {
         if self.kind == FileKind::Large {
+            if self.folder.is_writable() && self.usage.lock().phase == Phase::Open {
+                return Ok(Vec::new());
+            }
             return Ok(self.load_large(None, true).await?.damage);
         }
         let mut contents = self.load_index().await?;

@@ -88,18 +88,27 @@ impl DiskStore {
         purpose: Purpose,
     ) -> Result<Segment> {
         let descriptor = file.open().await?;
-        let mut room = (self.folder.space.segment().saturating_sub(end)).max(needed);
+        let folder = &self.folder;
+        let is_whole = folder.restore_ballast().await;
+        if purpose != Purpose::Reclaim && folder.is_short_of_space() {
+            is_whole?;
+        }
+        // Short segments are sealed soon, and so give back soon the padding of their tombstones.
+        let short = round_up_to_page(folder.space.segment() / 8).max(needed);
+        let full = folder.space.segment().saturating_sub(end).max(needed);
+        let mut room = if folder.is_short_of_space() { short } else { full };
         while let Err(error) = file.allocate(end..end + room).await {
             if !matches!(error, Error::NoSpace { .. }) {
                 return Err(error);
             }
             // A failed allocation may keep what it got.
             file.truncate(end).await?;
-            if room > needed {
-                room = round_up_to_page(room / 8).max(needed);
-            } else if purpose != Purpose::Reclaim || self.folder.drop_ballast().await.is_err() {
-                return Err(error);
-            }
+            room = match room {
+                _ if room > short => short,
+                _ if purpose == Purpose::Reclaim && folder.drop_ballast().await => short,
+                _ if room > needed => needed,
+                _ => return Err(error),
+            };
         }
         Ok(Segment::new(Arc::clone(file), descriptor, end..end + room))
     }
@@ -117,6 +126,7 @@ impl DiskStore {
         let log = std::mem::take(&mut *self.log.lock().await);
         if let Log::Open(_) = log {
             self.finish(log, DirectoryKind::OpenIndex).await;
+            let _ = self.folder.restore_ballast().await;
         }
     }
 

@@ -7,6 +7,7 @@
 
 mod access;
 mod appender;
+mod ballast;
 mod batch;
 mod descriptors;
 mod file;

@@ -27,6 +27,11 @@ impl DiskStore {
     /// then spares the copying of blocks that are about to be removed anyway.
     pub(crate) fn overdue_segment(&self) -> Option<Arc<DataFile>> {
         let space = &self.folder.space;
+        if self.folder.is_short_of_space() {
+            return self.emptiest_segment(|_, usage| {
+                is_wasteful(usage) && 8 * usage.live_bytes() < 7 * usage.size_bytes
+            });
+        }
         (space.used() > 2 * space.live()).then_some(())?;
         self.emptiest_segment(|_, usage| 2 * usage.live_bytes() < usage.size_bytes)
     }
@@ -97,7 +102,6 @@ impl DiskStore {
             self.unregister(file);
         }
         (self.files.lock().dead_large).retain(|file| !file.is_retired());
-        self.folder.restore_ballast().await;
         Ok(())
     }
 }

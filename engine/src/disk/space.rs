@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::limits::{BALLAST_BYTES, MAX_SEGMENT_BYTES, MIN_SEGMENT_BYTES, round_up_to_page};
+use crate::limits::{MAX_SEGMENT_BYTES, MIN_BALLAST_BYTES, MIN_SEGMENT_BYTES, round_up_to_page};
 
 pub(crate) struct Space {
     /// The limit that the user set.
@@ -54,8 +54,9 @@ impl Space {
         self.segment_bytes.load(Relaxed)
     }
 
-    pub(super) fn ballast(&self) -> u64 {
-        BALLAST_BYTES.min(self.segment())
+    /// Room to compact any segment of a store of `used_bytes`, and for tombstones meanwhile.
+    pub(super) fn ballast(&self, used_bytes: u64) -> u64 {
+        round_up_to_page(used_bytes.min(self.segment()) * 5 / 4) + MIN_BALLAST_BYTES
     }
 
     pub(crate) fn capacity(&self) -> u64 {
@@ -73,7 +74,7 @@ impl Space {
     /// What puts may use. The rest is for the open segment's allocation, for the copies that
     /// compaction makes before it frees their originals, and for tombstones and padding.
     fn for_puts(&self) -> u64 {
-        (self.capacity()).saturating_sub(3 * self.segment() + self.ballast())
+        (self.capacity()).saturating_sub(3 * self.segment() + self.ballast(u64::MAX))
     }
 
     pub(crate) fn left(&self) -> u64 {

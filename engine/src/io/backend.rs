@@ -45,3 +45,16 @@ pub(crate) trait Backend: Send + Sync {
         File::open(path)?.sync_all()
     }
 }
+
+/// [`Backend::allocate`], carried through interruptions. Where a filesystem cannot allocate, writes
+/// extend the file instead.
+pub(crate) fn allocate(backend: &dyn Backend, file: &File, range: Range<u64>) -> io::Result<()> {
+    while !range.is_empty() {
+        match backend.allocate(file, range.clone()) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => break,
+            result => return result,
+        }
+    }
+    Ok(())
+}

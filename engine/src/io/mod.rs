@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use futures_channel::oneshot;
 
-pub(crate) use backend::Backend;
+pub(crate) use backend::{Backend, allocate};
 pub(crate) use cores::{Cores, Task, is_engine_thread};
 pub use mode::IoMode;
 use request::{Operation, Request};

@@ -40,6 +40,21 @@ impl Manager {
         self.compact(segment).await.map(|()| true)
     }
 
+    /// Makes a caller that removes blocks from a full filesystem wait for the space to come back.
+    /// Its tombstones would otherwise use up the room that compaction needs.
+    pub(super) fn relieve(self: &Arc<Self>, folder: u8) -> Task<()> {
+        let manager = Arc::clone(self);
+        self.io.cores.spawn_on(folder.into(), async move {
+            let Disk { store, compacting, .. } = manager.disk(folder);
+            let _compacting = compacting.lock().await;
+            store.folder.finish_chores().await;
+            while store.folder.is_short_of_space() && manager.reclaim_some(folder).await? {
+                store.folder.finish_chores().await;
+            }
+            Ok(())
+        })
+    }
+
     async fn reclaim_dead(&self, folder: u8) -> Result<bool> {
         let store = &self.disk(folder).store;
         let dead = store.dead_files();

@@ -1,5 +1,7 @@
 //! Taking blocks out of the table, and making that durable.
 
+use std::sync::Arc;
+
 use super::Manager;
 use crate::codec::Scope;
 use crate::disk::Extent;
@@ -8,7 +10,7 @@ use crate::{BlockId, Result};
 
 impl Manager {
     /// Returns how many of the blocks existed.
-    pub(crate) async fn remove(&self, ids: &[BlockId]) -> Result<usize> {
+    pub(crate) async fn remove(self: &Arc<Self>, ids: &[BlockId]) -> Result<usize> {
         self.check_writable()?;
         let mut removed = 0;
         for id in ids {
@@ -16,6 +18,10 @@ impl Manager {
         }
         // Even an id that was absent may be so only through a removal that is not durable yet.
         self.sync_removals().await?;
+        for disk in self.disks.iter().filter(|disk| disk.store.folder.is_short_of_space()) {
+            // The removal stands whether or not its space can be had yet.
+            let _ = self.relieve(disk.store.folder.index).await;
+        }
         Ok(removed)
     }
 
