@@ -1,0 +1,181 @@
+//! Who is measured: stores, which share the workloads, and limits and programs, which cannot.
+
+pub(crate) mod blockyard;
+#[cfg(feature = "peers")]
+mod files;
+mod fio;
+#[cfg(feature = "peers")]
+mod foyer;
+mod limits;
+#[cfg(feature = "peers")]
+mod quick_cache;
+mod spark;
+
+use std::process::Command;
+
+use ::blockyard::Host;
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::{
+    measurement::Measurement,
+    payloads::Key,
+    trial::{Settings, Trial},
+    workloads,
+};
+
+/// The unit of direct I/O.
+const PAGE_BYTES: usize = 4096;
+
+/// What a workload needs of a contender.
+pub(crate) trait Store: Sized + Sync {
+    type Block: Fetched;
+
+    /// How many puts one producer keeps going, for a store that does not write behind.
+    const PUTS_IN_FLIGHT: usize = 1;
+
+    fn open(trial: &Trial) -> Result<Self>;
+
+    /// Runs a future on the calling thread, with the executor that suits this store.
+    fn drive<F: Future>(&self, future: F) -> F::Output {
+        futures_lite::future::block_on(future)
+    }
+
+    /// Copies `payload` in, at the trial's level.
+    async fn put(&self, key: Key, payload: &[u8]) -> Result<()>;
+
+    async fn get(&self, key: Key) -> Result<Option<Self::Block>>;
+
+    /// Hands `each` the outcome of every key, in order.
+    async fn get_each(
+        &self,
+        keys: &[Key],
+        mut each: impl FnMut(Key, Option<&Self::Block>) -> Result<()>,
+    ) -> Result<()> {
+        for &key in keys {
+            each(key, self.get(key).await?.as_ref())?;
+        }
+        Ok(())
+    }
+
+    fn contains(&self, key: Key) -> Result<bool>;
+
+    /// Waits until every put that is bound for disk is on the device.
+    async fn flush(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// What a get returns, in the store's own form, so that no contender pays for a conversion.
+pub(crate) trait Fetched {
+    fn chunks(&self) -> impl Iterator<Item = &[u8]>;
+
+    #[inline]
+    fn len(&self) -> usize {
+        self.chunks().map(<[u8]>::len).sum()
+    }
+
+    fn came_from_disk(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub(crate) enum Contender {
+    /// Default settings, on a scratch folder.
+    Blockyard,
+    /// On a durable folder.
+    BlockyardDir,
+    /// Through get_many, 64 ids a call.
+    BlockyardMany,
+    /// Tuned: its fastest policy and threading, a fast hash, direct I/O, large buffers, huge pages.
+    Foyer,
+    /// Reading through its default I/O engine on a default Tokio runtime.
+    FoyerDefault,
+    /// Tuned, on its io_uring engine.
+    FoyerUring,
+    /// With LRU, its default policy.
+    FoyerLru,
+    /// With W-TinyLFU.
+    FoyerLfu,
+    /// With S3-FIFO.
+    FoyerS3fifo,
+    /// With SIEVE.
+    FoyerSieve,
+    /// Memory only.
+    QuickCache,
+    /// A file per block through tokio-uring, on at most 2,048 blocks or 512 MiB.
+    Files,
+    /// Spark's own BlockManager.
+    Spark,
+    /// Limit: copies into a buffer as large as the budget.
+    Memcpy,
+    /// Limit: io_uring and direct I/O on a preallocated file, with huge pages.
+    Fio,
+    /// Limit: the same, ending with a sync.
+    FioSync,
+    /// Limit: one writer that appends and syncs in preallocated space.
+    Append,
+}
+
+impl Contender {
+    pub(crate) fn is_blockyard(self) -> bool {
+        matches!(self, Self::Blockyard | Self::BlockyardDir | Self::BlockyardMany)
+    }
+
+    /// Whether it does direct I/O from buffers that it takes from `malloc`.
+    pub(crate) fn gains_from_huge_pages(self, trial: &Trial) -> bool {
+        use Contender::*;
+        trial.level().uses_disk()
+            && matches!(self, Fio | FioSync | Foyer | FoyerDefault | FoyerUring | Files)
+    }
+
+    /// Why this contender cannot run here, if it cannot.
+    pub(crate) fn obstacle(self, settings: &Settings) -> Option<&'static str> {
+        let lacks = |program| Command::new(program).arg("--version").output().is_err();
+        match self {
+            _ if self.is_blockyard() => None,
+            Self::Memcpy | Self::Append => None,
+            Self::Spark if settings.spark.is_none() => Some("needs --spark DIR"),
+            Self::Spark => lacks("javac").then_some("needs a JDK"),
+            Self::Fio | Self::FioSync | Self::FoyerUring | Self::Files
+                if Host::inspect().io_uring.is_err() =>
+            {
+                Some("needs io_uring")
+            }
+            Self::Fio | Self::FioSync => lacks("fio").then_some("fio is not installed"),
+            _ => (!cfg!(feature = "peers")).then_some("needs a build with --features peers"),
+        }
+    }
+
+    pub(crate) fn measure(self, trial: &Trial) -> Result<Measurement> {
+        match self {
+            Self::Blockyard | Self::BlockyardDir => workloads::run::<blockyard::Blockyard>(trial),
+            Self::BlockyardMany => workloads::run::<blockyard::Batched>(trial),
+            Self::Spark => spark::measure(trial),
+            Self::Memcpy => limits::memcpy(trial),
+            Self::Append => limits::append(trial),
+            Self::Fio | Self::FioSync => fio::measure(trial),
+            #[cfg(feature = "peers")]
+            Self::QuickCache => workloads::run::<quick_cache::QuickCache>(trial),
+            #[cfg(feature = "peers")]
+            Self::Files => workloads::run::<files::Files>(trial),
+            #[cfg(feature = "peers")]
+            Self::Foyer
+            | Self::FoyerDefault
+            | Self::FoyerUring
+            | Self::FoyerLru
+            | Self::FoyerS3fifo
+            | Self::FoyerLfu
+            | Self::FoyerSieve => {
+                if trial.level().uses_disk() {
+                    workloads::run::<foyer::Hybrid>(trial)
+                } else {
+                    workloads::run::<foyer::Memory>(trial)
+                }
+            }
+            #[cfg(not(feature = "peers"))]
+            _ => unreachable!("a peer that is not built in has an obstacle"),
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Measures Blockyard beside its peers and the hardware's limits.
+//!
+//! A [`Trial`] is one contender on one case of a scenario. `run` measures a trial in this
+//! process, and `compare` starts a `run` for each of many trials and judges the targets.
+
+mod access;
+mod compare;
+mod contenders;
+mod latency;
+mod measurement;
+mod payloads;
+mod report;
+mod scenario;
+mod targets;
+mod trial;
+mod workloads;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::{compare::Comparison, measurement::Measurement, trial::Trial};
+
+/// Measures Blockyard beside its peers and the hardware's limits.
+#[derive(Parser)]
+#[command(name = "blockyard-bench")]
+enum Command {
+    /// Run scenarios side by side, and set each target beside the measured ratio.
+    Compare(Comparison),
+    /// Measure one contender once, in this process, and print JSON. Suits `perf record`.
+    Run(Trial),
+    /// The second half of `footprint`, which needs a heap that has never held the index.
+    #[command(hide = true)]
+    Reopen(Trial),
+}
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Compare(comparison) => comparison.run(),
+        Command::Run(trial) => trial.measure().and_then(Measurement::print),
+        Command::Reopen(trial) => workloads::footprint::reopen(&trial).and_then(Measurement::print),
+    };
+    if let Err(error) = result {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}

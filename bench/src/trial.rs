@@ -1,0 +1,253 @@
+//! One contender on one case of a scenario, and how much work that is.
+
+use std::{
+    env,
+    fs::File,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::Command,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use blockyard::{Engine, Host, IoMode, StorageLevel};
+use clap::{Args, ValueEnum};
+use tempfile::TempDir;
+
+use crate::{
+    access::Pattern,
+    contenders::Contender,
+    measurement::{Measurement, Metric, json_from, others_cpu_s},
+    payloads::Key,
+    scenario::{Case, Scenario},
+};
+
+const SPILL_BYTES: usize = 2 << 30;
+const SPILL_BUDGET_BYTES: usize = 256 << 20;
+/// Tiny blocks stop short of the full spill, since foyer pads each to a page on disk.
+const SPILL_MAX_BLOCKS: usize = 1 << 20;
+/// Half a million files would take minutes to make and remove, so a part gives the rate.
+const FILES_MAX_BLOCKS: usize = 2_048;
+const HIT_RATIO_ROOM_BLOCKS: usize = 2_000;
+const MIN_BUDGET_BYTES: usize = 8 << 20;
+const READS_IN_FLIGHT: usize = 64;
+/// Reading a whole spill back would take several times as long as the spill.
+const AUDIT_MAX_BLOCKS: usize = 8_192;
+const AUDIT_MAX_BYTES: usize = 256 << 20;
+/// Huge pages double the speed of direct I/O, and Blockyard's arena has them. The thresholds keep
+/// freed buffers in the heap, so that they are not faulted in again.
+const MALLOC_TUNABLES: &str = "glibc.malloc.hugetlb=1:glibc.malloc.trim_threshold=1073741824:glibc.malloc.mmap_threshold=33554432";
+
+/// The command-line spelling of a choice.
+pub(crate) fn name(choice: &impl ValueEnum) -> String {
+    let value = choice.to_possible_value().expect("no choice is hidden");
+    value.get_name().to_owned()
+}
+
+#[derive(Args, Clone)]
+pub(crate) struct Settings {
+    /// Multiply the block count. Below 1, budgets and times shrink too.
+    #[arg(long, default_value_t = 1.0, value_parser = parse_scale)]
+    pub(crate) scale: f64,
+    /// Blockyard's I/O mode: auto, uring or threads.
+    #[arg(long, default_value_t = IoMode::Auto)]
+    pub(crate) io: IoMode,
+    /// A folder on the disk to measure. Each trial makes its own inside it, and removes that.
+    #[arg(long, default_value_os_t = Host::inspect().default_scratch)]
+    pub(crate) dir: PathBuf,
+    /// The folder that holds orm-busy.trace.xz and web07.trace.xz, for hit-ratio.
+    #[arg(long, value_name = "DIR")]
+    pub(crate) traces: Option<PathBuf>,
+    /// A Spark 4.3 distribution, or a venv with its pyspark. Needs a JDK.
+    #[arg(long, value_name = "DIR")]
+    pub(crate) spark: Option<PathBuf>,
+    /// Fill the budget once before timing a spill, to leave out the first touch of memory.
+    #[arg(long)]
+    pub(crate) warm: bool,
+    /// Read every block back after a disk scenario. Otherwise all are counted, and a sample read.
+    #[arg(long)]
+    pub(crate) read_all: bool,
+}
+
+fn parse_scale(text: &str) -> Result<f64> {
+    let scale = text.parse().ok().filter(|s| (0.001..=100.0).contains(s));
+    scale.context("give a number from 0.001 to 100")
+}
+
+#[derive(Args, Clone)]
+pub(crate) struct Trial {
+    pub(crate) scenario: Scenario,
+    pub(crate) contender: Contender,
+    #[command(flatten)]
+    pub(crate) case: Case,
+    #[command(flatten)]
+    pub(crate) settings: Settings,
+}
+
+impl Trial {
+    /// Measures in this process.
+    pub(crate) fn measure(&self) -> Result<Measurement> {
+        let contenders = self.scenario.contenders(self.case.size);
+        ensure!(
+            contenders.contains(&self.contender),
+            "{} has no part in this case; choose from {}",
+            name(&self.contender),
+            contenders.iter().map(name).collect::<Vec<_>>().join(", ")
+        );
+        if let Some(obstacle) = self.obstacle() {
+            bail!("cannot run {}: {obstacle}", name(&self.contender));
+        }
+        if self.contender.gains_from_huge_pages(self) {
+            restart_with_huge_pages()?;
+        }
+        let (trial, folder) = self.in_private_folder()?;
+        // An earlier trial's dirty pages would otherwise be written on this one's time.
+        rustix::fs::syncfs(File::open(folder.path())?)?;
+        trial.contender.measure(&trial)
+    }
+
+    /// Measures in a child process, so that CPU time and peak memory are the trial's alone.
+    pub(crate) fn measure_in_child(&self) -> Result<Measurement> {
+        // Owning the child's folder lets us clean up after a crash.
+        let (trial, _folder) = self.in_private_folder()?;
+        let (began, before_s) = (Instant::now(), others_cpu_s()?);
+        let measurement = trial.spawn("run")?;
+        if !self.scenario.is_timed() {
+            return Ok(measurement);
+        }
+        let others_share = (others_cpu_s()? - before_s) / began.elapsed().as_secs_f64();
+        Ok(measurement.with(Metric::OthersCpuPercent, (100.0 * others_share).round().max(0.0)))
+    }
+
+    pub(crate) fn spawn(&self, subcommand: &str) -> Result<Measurement> {
+        let settings = &self.settings;
+        let mut command = Command::new(env::current_exe()?);
+        command.arg(subcommand).args(self.arguments());
+        command.arg(format!("--scale={}", settings.scale));
+        command.arg(format!("--io={}", settings.io));
+        command.arg("--dir").arg(&settings.dir);
+        for (flag, path) in [("--traces", &settings.traces), ("--spark", &settings.spark)] {
+            if let Some(path) = path {
+                command.arg(flag).arg(path);
+            }
+        }
+        command.args(settings.warm.then_some("--warm"));
+        command.args(settings.read_all.then_some("--read-all"));
+        json_from(&mut command)
+    }
+
+    /// What follows `run` to name this trial.
+    pub(crate) fn arguments(&self) -> Vec<String> {
+        let Case { size, pattern, callers } = self.case;
+        let mut words = vec![name(&self.scenario), name(&self.contender), format!("--size={size}")];
+        words
+            .extend((pattern != Pattern::Uniform).then(|| format!("--pattern={}", name(&pattern))));
+        words.extend((callers != 1).then(|| format!("--callers={callers}")));
+        words
+    }
+
+    /// Why this trial cannot run here, if it cannot.
+    pub(crate) fn obstacle(&self) -> Option<&'static str> {
+        if self.case.pattern.is_trace() && self.settings.traces.is_none() {
+            return Some("needs --traces DIR");
+        }
+        self.contender.obstacle(&self.settings)
+    }
+
+    fn in_private_folder(&self) -> Result<(Self, TempDir)> {
+        let dir = self.dir();
+        let folder = TempDir::with_prefix_in("blockyard-bench-", dir)
+            .with_context(|| format!("cannot make a folder in {dir:?}; give another --dir"))?;
+        let mut trial = self.clone();
+        trial.settings.dir = folder.path().to_owned();
+        Ok((trial, folder))
+    }
+
+    pub(crate) fn dir(&self) -> &Path {
+        &self.settings.dir
+    }
+
+    /// The number of distinct blocks, in scenarios that are not bounded by time.
+    pub(crate) fn blocks(&self) -> Key {
+        let up_to = |blocks: usize, bytes: usize| blocks.min(bytes / self.case.size.mean_bytes());
+        let unscaled = match self.scenario {
+            Scenario::HitRatio => return 2 * HIT_RATIO_ROOM_BLOCKS as Key,
+            Scenario::MemoryGet => up_to(100_000, 400 << 20),
+            Scenario::Footprint => 1_000_000,
+            _ if self.contender == Contender::Files => up_to(FILES_MAX_BLOCKS, SPILL_BYTES / 4),
+            _ => up_to(SPILL_MAX_BLOCKS, SPILL_BYTES),
+        };
+        ((unscaled as f64 * self.settings.scale) as Key).max(8)
+    }
+
+    pub(crate) fn data_bytes(&self) -> usize {
+        self.blocks() as usize * self.case.size.mean_bytes()
+    }
+
+    /// What a block costs of the budget. Peers are charged as Blockyard is, so all hold as many.
+    pub(crate) fn weight_bytes(block_bytes: usize) -> usize {
+        block_bytes + Engine::MEMORY_ENTRY_BYTES as usize
+    }
+
+    pub(crate) fn budget_bytes(&self) -> usize {
+        let weight_bytes = Self::weight_bytes(self.case.size.mean_bytes());
+        let all_bytes = self.blocks() as usize * weight_bytes;
+        let budget_bytes = match self.scenario {
+            Scenario::HitRatio => HIT_RATIO_ROOM_BLOCKS * weight_bytes,
+            Scenario::MemoryGet => 2 * all_bytes,
+            Scenario::Footprint => MIN_BUDGET_BYTES,
+            _ => SPILL_BUDGET_BYTES.min(all_bytes / 8),
+        };
+        budget_bytes.max(MIN_BUDGET_BYTES).max(4 * self.case.size.largest_bytes())
+    }
+
+    /// How many blocks fit in the budget.
+    pub(crate) fn room_blocks(&self) -> Key {
+        (self.budget_bytes() / Self::weight_bytes(self.case.size.mean_bytes())) as Key
+    }
+
+    pub(crate) fn level(&self) -> StorageLevel {
+        use Scenario::*;
+        match self.scenario {
+            MemoryGet | MemoryPut | HitRatio => StorageLevel::MEMORY_ONLY,
+            Spill | ReadBack | Mixed | Footprint => StorageLevel::MEMORY_AND_DISK,
+            DurablePut => StorageLevel::DISK_ONLY,
+        }
+    }
+
+    /// The length of the timed region, in scenarios that are bounded by time.
+    pub(crate) fn duration(&self) -> Duration {
+        let full_ms = if self.level().uses_disk() { 1000 } else { 400 };
+        Duration::from_millis(full_ms).mul_f64(self.settings.scale.clamp(0.05, 1.0))
+    }
+
+    /// Fewer for huge blocks, whose reads would otherwise hold gigabytes.
+    pub(crate) fn reads_in_flight(&self) -> usize {
+        (SPILL_BUDGET_BYTES / 2 / self.case.size.mean_bytes()).clamp(1, READS_IN_FLIGHT)
+    }
+
+    /// After a disk scenario, one block in this many is read back in full.
+    pub(crate) fn audit_step(&self) -> usize {
+        if self.settings.read_all {
+            return 1;
+        }
+        let by_count = (self.blocks() as usize).div_ceil(AUDIT_MAX_BLOCKS);
+        // An odd step meets every length of a mixed set.
+        by_count.max(self.data_bytes().div_ceil(AUDIT_MAX_BYTES)) | 1
+    }
+
+    pub(crate) fn keys(&self, seed: u64) -> Result<Vec<Key>> {
+        let traces = self.settings.traces.as_deref();
+        self.case.pattern.keys(self.blocks(), seed, traces)
+    }
+}
+
+/// glibc reads its tunables once, at the start. Returns if some are already set, by us or the user.
+fn restart_with_huge_pages() -> Result<()> {
+    if env::var_os("GLIBC_TUNABLES").is_some() {
+        return Ok(());
+    }
+    let mut command = Command::new(env::current_exe()?);
+    command.args(env::args_os().skip(1)).env("GLIBC_TUNABLES", MALLOC_TUNABLES);
+    Err(command.exec()).context("cannot restart with huge pages")
+}
