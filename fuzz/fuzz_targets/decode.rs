@@ -13,17 +13,9 @@ use libfuzzer_sys::fuzz_target;
 const CHECKSUM_BYTES: usize = size_of::<u32>();
 const FRAME_ENTRY_BYTES: usize = 8;
 
-const ORIGIN: Origin = Origin {
-    store: StoreId([7; 16]),
-    file: FileNumber(3),
-    offset: 4096,
-};
+const ORIGIN: Origin = Origin { store: StoreId([7; 16]), file: FileNumber(3), offset: 4096 };
 
-const BATCH: Directory = Directory {
-    kind: DirectoryKind::Batch,
-    end: 8192,
-    synced: 4096,
-};
+const BATCH: Directory = Directory { kind: DirectoryKind::Batch, end: 8192, synced: 4096 };
 
 fuzz_target!(|bytes: &[u8]| {
     decode_directory(bytes);
@@ -88,11 +80,7 @@ fn decode_frame_table(bytes: &[u8]) {
     let len = (entries.iter())
         .map(|&[a, b, c, d, ..]| u64::from(u32::from_le_bytes([a, b, c, d])))
         .sum::<u64>();
-    let body = Body {
-        offset: 0,
-        frames: entries.len() as u32,
-        checksum: checksum(bytes),
-    };
+    let body = Body { offset: 0, frames: entries.len() as u32, checksum: checksum(bytes) };
     let Ok(table) = FrameTable::decode(bytes, body, len) else {
         return;
     };
@@ -124,10 +112,7 @@ fn decode_marker(bytes: &[u8]) {
     {
         let fields = [&b"BLOCKYARD\n"[..], &version, &store].concat();
         let signed = [&fields[..], &checksum(&fields).to_le_bytes(), rest].concat();
-        let marker = Marker {
-            version: u16::from_le_bytes(version),
-            store: StoreId(store),
-        };
+        let marker = Marker { version: u16::from_le_bytes(version), store: StoreId(store) };
         assert_eq!(Marker::decode(&signed), Ok(marker));
     }
 }

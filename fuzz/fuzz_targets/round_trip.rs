@@ -30,10 +30,7 @@ fuzz_target!(|bytes: &[u8]| {
 
 /// A marker has two copies, so it survives a flipped bit.
 fn marker(input: &mut Unstructured) -> Result<()> {
-    let marker = Marker {
-        version: input.arbitrary()?,
-        store: StoreId(input.arbitrary()?),
-    };
+    let marker = Marker { version: input.arbitrary()?, store: StoreId(input.arbitrary()?) };
     let mut bytes = marker.encode();
     assert_eq!(Marker::decode(&bytes), Ok(marker));
     flip_bit(&mut bytes, input)?;
@@ -53,9 +50,8 @@ fn directory(input: &mut Unstructured) -> Result<()> {
         file: FileNumber(input.arbitrary()?),
         offset: input.arbitrary()?,
     };
-    let records = (0..input.int_in_range(0..=16)?)
-        .map(|_| record(input))
-        .collect::<Result<Vec<_>>>()?;
+    let records =
+        (0..input.int_in_range(0..=16)?).map(|_| record(input)).collect::<Result<Vec<_>>>()?;
     let mut encoded = Vec::new();
     for record in &records {
         let start = encoded.len();
@@ -66,10 +62,7 @@ fn directory(input: &mut Unstructured) -> Result<()> {
 
     let followed = [&bytes, &b"payloads follow"[..]].concat();
     assert_eq!(Directory::encoded_len(&followed, origin), Ok(bytes.len()));
-    assert_eq!(
-        Directory::decode(&followed, origin),
-        Ok((directory, records))
-    );
+    assert_eq!(Directory::decode(&followed, origin), Ok((directory, records)));
 
     let cut = input.choose_index(bytes.len())?;
     assert!(Directory::decode(&bytes[..cut], origin).is_err());
@@ -100,11 +93,8 @@ fn record(input: &mut Unstructured) -> Result<Record> {
             scope: *input.choose(&[Scope::Block, Scope::Copy])?,
         }));
     }
-    let levels = [
-        StorageLevel::MEMORY_ONLY,
-        StorageLevel::MEMORY_AND_DISK,
-        StorageLevel::DISK_ONLY,
-    ];
+    let levels =
+        [StorageLevel::MEMORY_ONLY, StorageLevel::MEMORY_AND_DISK, StorageLevel::DISK_ONLY];
     let copies = NonZeroU8::new(input.arbitrary()?).unwrap_or(NonZeroU8::MIN);
     let frames: u32 = input.arbitrary()?;
     let possible_len = u64::from(frames)..=u64::from(frames) * FRAME_BYTES as u64;
@@ -116,11 +106,7 @@ fn record(input: &mut Unstructured) -> Result<Record> {
             created_secs: input.arbitrary()?,
             level: input.choose(&levels)?.with_copies(copies),
         },
-        body: Body {
-            offset: input.arbitrary()?,
-            frames,
-            checksum: input.arbitrary()?,
-        },
+        body: Body { offset: input.arbitrary()?, frames, checksum: input.arbitrary()? },
     }))
 }
 
