@@ -41,6 +41,10 @@ impl Failure {
                 (Exit::Full, "; free some space there")
             }
             ErrorKind::PermissionDenied => (Exit::Other, "; check its owner and permissions"),
+            ErrorKind::ReadOnlyFilesystem => (Exit::Other, "; choose another place"),
+            ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::IsADirectory => {
+                (Exit::Other, "; check the path")
+            }
             _ => (Exit::Other, ""),
         };
         Self::new(exit, format!("cannot {action} {thing}: {error}{remedy}"))

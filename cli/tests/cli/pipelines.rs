@@ -137,6 +137,20 @@ fn read_commands_work_beside_a_writer() {
 }
 
 #[test]
+fn a_busy_writer_is_not_mistaken_for_damage() {
+    let yard = Yard::with(&["a"]);
+    let script = "for n in $(seq 200); do blockyard put --replace b /proc/version; done";
+    let mut writes = yard.shell(script).start();
+    while writes.0.try_wait().unwrap().is_none() {
+        for line in ["status --check", "verify"] {
+            yard.command(line).run().ok();
+        }
+        assert_eq!(yard.get("a"), b"a");
+    }
+    writes.finish().ok();
+}
+
+#[test]
 fn a_get_keeps_its_bytes_when_the_block_is_removed_under_it() {
     let yard = Yard::new();
     let bytes = noise(20 * MIB);
