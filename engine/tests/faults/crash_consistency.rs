@@ -83,7 +83,8 @@ fn live_on(io: IoMode, image: &Path, survivors: Vec<Sample>) {
     assert_holds(&engine, &survivors);
     assert_undamaged(&engine);
 
-    let (kept, removed): (Vec<_>, _) = survivors.into_iter().partition(|block| block.seed % 3 == 0);
+    // Going by size lets a workload choose which of its blocks last.
+    let (kept, removed): (Vec<_>, _) = survivors.into_iter().partition(|block| block.len % 2 == 0);
     remove(&engine, &removed);
     churn(&engine);
     engine.blocking().close().unwrap();
@@ -112,13 +113,14 @@ fn churn(engine: &Engine) {
 }
 
 fn mixed_calls(workload: &mut Workload) {
-    for step in 0..36 {
+    workload.replace_amid_lasting_blocks();
+    for step in 0..30 {
         workload.step();
         match step {
             5 => workload.leak_temp(SMALL_BYTES),
             10 | 11 | 24 => workload.reopen(),
             15 => workload.leak_temp(LARGE_BYTES),
-            32 => workload.stream_past_memory(),
+            27 => workload.stream_past_memory(),
             _ => {}
         }
     }

@@ -1,8 +1,9 @@
 //! Seeded calls of every kind on a small store, each noted in a ledger.
 
 use std::cell::{Cell, RefCell};
+use std::pin::pin;
 
-use blockyard::faults::{CallKind, Calls, Rule};
+use blockyard::faults::{CallKind, Calls};
 use blockyard::{BlockId, Builder, Engine, StorageLevel};
 use fastrand::Rng;
 use futures_lite::future::{block_on, poll_once};
@@ -111,27 +112,25 @@ impl<'a> Workload<'a> {
         std::mem::forget(temp);
     }
 
+    /// Replaces a packed block with one in its own file, while others keep its segment alive.
+    pub(crate) fn replace_amid_lasting_blocks(&self) {
+        self.store_all(&[100, 101, 102, 103], 20_000);
+        self.store_all(&[100], PACKED_BYTES + 1);
+    }
+
     /// Removes and replaces blocks while compaction is reading them, or else writing their copies.
     pub(crate) fn race_compaction(&self, held_at: CallKind) {
         let faults = &self.rig.faults;
-        let remove_all = |numbers: &[usize]| {
-            block_on(join_all(numbers.iter().map(|&number| self.remove(number))));
-        };
         // Compaction waits until half of the store is dead.
-        remove_all(&Vec::from_iter(0..IDS));
-        let numbers = IDS..IDS + 40;
-        let put = |number| self.store(self.sample(number, 10_000), StorageLevel::DISK_ONLY, false);
-        block_on(join_all(numbers.clone().map(put)));
-
-        let (kept, garbage): (Vec<_>, Vec<_>) = numbers.partition(|number| number % 4 == 0);
+        self.remove_all(&Vec::from_iter(0..IDS));
+        let numbers = Vec::from_iter(IDS..IDS + 40);
+        self.store_all(&numbers, 10_000);
+        let (raced, garbage): (Vec<_>, Vec<_>) =
+            numbers.iter().partition(|&number| number % 4 == 0);
         let compacted_bytes = self.engine.stats().compacted_bytes;
-        let mut held = faults.pause(Calls::of(&[CallKind::Read]).named(".seg"));
-        remove_all(&garbage);
-        held.wait_for_hits(1);
-        if held_at == CallKind::Write {
-            held = faults.pause(writes().named(".seg"));
-            held.wait_for_hits(1);
-        }
+        let reads = faults.pause(Calls::of(&[CallKind::Read]).named(".seg"));
+        self.remove_all(&garbage);
+        reads.wait_for_hits(1);
 
         let race = |&number: &usize| async move {
             match number / 4 % 3 {
@@ -140,19 +139,35 @@ impl<'a> Workload<'a> {
                 _ => {}
             }
         };
-        self.run_across(held, join_all(kept.iter().map(race)));
+        let mut race = pin!(join_all(raced.iter().map(race)));
+        let filler = [200, 201, 202, 203, 204];
+        if held_at == CallKind::Write {
+            let copies = faults.pause(writes().named(".seg"));
+            drop(reads);
+            copies.wait_for_hits(1);
+            assert!(block_on(poll_once(&mut race)).is_none());
+            drop(copies);
+            block_on(race);
+        } else {
+            block_on(race);
+            // This ends the segment of the tombstones, so that the copies can outlive it.
+            self.store_all(&filler, 30_000);
+            drop(reads);
+        }
         eventually("compaction moved a block", || {
             self.engine.stats().compacted_bytes > compacted_bytes
         });
-        remove_all(&kept[..kept.len() / 2]);
+        self.store_all(&[205], 20_000);
+        self.remove_all(&[&raced[..], &filler].concat());
     }
 
-    /// Starts `calls` while `pause` is in force, and finishes them after it.
-    fn run_across<T>(&self, pause: Rule, calls: impl Future<Output = T>) {
-        let mut calls = std::pin::pin!(calls);
-        let done = block_on(poll_once(&mut calls));
-        drop(pause);
-        done.unwrap_or_else(|| block_on(calls));
+    fn store_all(&self, numbers: &[usize], len: usize) {
+        let store = |&number| self.store(self.sample(number, len), StorageLevel::DISK_ONLY, false);
+        block_on(join_all(numbers.iter().map(store)));
+    }
+
+    fn remove_all(&self, numbers: &[usize]) {
+        block_on(join_all(numbers.iter().map(|&number| self.remove(number))));
     }
 
     async fn any_call(&self, number: usize) {
