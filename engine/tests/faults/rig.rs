@@ -21,7 +21,7 @@ pub(crate) const SMALL_BYTES: usize = 5000;
 pub(crate) const LARGE_BYTES: usize = 150 * KIB + 1;
 
 /// Only something that hangs takes this long.
-const TEST_PATIENCE: Duration = Duration::from_secs(600);
+const TEST_PATIENCE: Duration = Duration::from_secs(180);
 const STEP_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Long enough that an engine which wrongly does not wait has usually shown it.
