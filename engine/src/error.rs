@@ -37,8 +37,8 @@ pub enum Error {
     AlreadyExists { id: BlockId },
 
     /// A range does not lie inside its block.
-    #[error("cannot read {start}..{end} of {id}: it has {len} bytes; give a range within 0..{len}")]
-    OutOfRange { id: BlockId, start: u64, end: u64, len: u64 },
+    #[error("cannot read {start}..{} of {id}: it has {len} bytes; give a range within 0..{len}", end.map_or(String::new(), |end| end.to_string()))]
+    OutOfRange { id: BlockId, start: u64, end: Option<u64>, len: u64 },
 
     /// A `MEMORY_ONLY` block does not fit beside the memory that callers hold.
     #[error(

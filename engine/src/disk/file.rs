@@ -123,6 +123,13 @@ impl DataFile {
         .await
     }
 
+    pub(super) async fn len(self: &Arc<Self>) -> Result<u64> {
+        let len = |file: &Self, backend: &dyn Backend| {
+            Ok(file.open_blocking(backend, false)?.metadata()?.len())
+        };
+        self.call("measure", len).await
+    }
+
     pub(super) async fn truncate(self: &Arc<Self>, len: u64) -> Result<()> {
         self.call("truncate", move |file, backend| {
             backend.truncate(&*file.open_blocking(backend, false)?, len)

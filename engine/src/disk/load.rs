@@ -45,11 +45,23 @@ impl DataFile {
             FileKind::Large => self.load_large(len, false).await?,
             _ => self.load_segment(len).await?,
         };
-        if let Some(len) = len.filter(|&len| len < contents.end && contents.is_settled()) {
-            (contents.damage).push(self.damage(len, None, "the file is missing or cut short"));
-            contents.covered_by = Some(DirectoryKind::SealedIndex);
+        if contents.is_settled() && len.is_some_and(|len| len < contents.end) {
+            let len = self.current_len().await?;
+            if len < contents.end {
+                contents.damage.push(self.damage(len, None, "the file is missing or cut short"));
+                contents.covered_by = Some(DirectoryKind::SealedIndex);
+            }
         }
         Ok(contents)
+    }
+
+    /// A writer beside us may have grown or reclaimed the file since it was listed. It unlinks an
+    /// index before its segment, so only an index that is still there means that data is lost.
+    async fn current_len(self: &Arc<Self>) -> Result<u64> {
+        match self.len().await {
+            Err(error) if error.is_file_missing() => self.index_file().len().await.map(|_| 0),
+            len => len,
+        }
     }
 
     /// Checks every directory, including the copies that [`DataFile::load`] has no need to read.

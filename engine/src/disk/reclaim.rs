@@ -29,7 +29,9 @@ impl DiskStore {
         let space = &self.folder.space;
         if self.folder.is_short_of_space() {
             return self.emptiest_segment(|_, usage| {
-                is_wasteful(usage) && 8 * usage.live_bytes() < 7 * usage.size_bytes
+                // A copy has padding of its own, so padding alone must be most of the file.
+                let eighths = if usage.has_garbage { 7 } else { 4 };
+                8 * usage.live_bytes() < eighths * usage.size_bytes
             });
         }
         (space.used() > 2 * space.live()).then_some(())?;

@@ -3,7 +3,10 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::limits::{MAX_SEGMENT_BYTES, MIN_BALLAST_BYTES, MIN_SEGMENT_BYTES, round_up_to_page};
+use crate::host;
+use crate::limits::{
+    MAX_SEGMENT_BYTES, MIN_BALLAST_BYTES, MIN_SEGMENT_BYTES, PAGE_BYTES, round_up_to_page,
+};
 
 pub(crate) struct Space {
     /// The limit that the user set.
@@ -47,7 +50,10 @@ impl Space {
     /// Fixes the size of segments, once the existing files have been counted.
     pub(super) fn choose_segment_size(&self) {
         let size = (self.capacity() / 32).clamp(MIN_SEGMENT_BYTES as u64, MAX_SEGMENT_BYTES as u64);
-        self.segment_bytes.store(round_up_to_page(size), Relaxed);
+        let allowed =
+            host::file_size_limit().unwrap_or(u64::MAX) / PAGE_BYTES as u64 * PAGE_BYTES as u64;
+        self.segment_bytes
+            .store(round_up_to_page(size).min(allowed.max(MIN_SEGMENT_BYTES as u64)), Relaxed);
     }
 
     pub(super) fn segment(&self) -> u64 {

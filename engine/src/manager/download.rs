@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::ops::{Range, RangeBounds};
+use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
@@ -144,7 +144,7 @@ fn checked_range(id: &BlockId, range: &impl RangeBounds<u64>, len: u64) -> Resul
     Err(Error::OutOfRange {
         id: id.clone(),
         start,
-        end: if end == len { end.max(start) } else { end },
+        end: (range.end_bound() != Bound::Unbounded).then_some(end),
         len,
     })
 }
