@@ -83,7 +83,7 @@ impl Folder {
     }
 
     /// Makes the creates, renames and unlinks so far durable.
-    pub(super) async fn sync(self: &Arc<Self>) -> Result<()> {
+    pub(crate) async fn sync(self: &Arc<Self>) -> Result<()> {
         if !self.is_durable() {
             return Ok(());
         }

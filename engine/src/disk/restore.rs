@@ -94,14 +94,11 @@ impl DiskStore {
     }
 
     /// Ends recovery, and starts the writer.
-    pub(crate) async fn start(self: &Arc<Self>) -> Result<()> {
+    pub(crate) async fn start(self: &Arc<Self>) {
         self.folder.space.choose_segment_size();
         // A store on a full filesystem has to open, or it could not be emptied.
         let _ = self.folder.restore_ballast().await;
-        // A killed process may have renamed a file without making that durable.
-        self.folder.sync().await?;
         self.spawn(Arc::clone(self).run_appender());
         self.reclaimable.notify_one();
-        Ok(())
     }
 }

@@ -127,12 +127,16 @@ impl Manager {
     }
 
     async fn start(self: &Arc<Self>) -> Result<()> {
+        for Disk { store, .. } in self.disks.iter().filter(|_| self.role != Role::Reader) {
+            // A killed process may have renamed a file, even the marker, without making that durable.
+            store.folder.sync().await?;
+        }
         self.recover(&self.table).await?;
         if self.role == Role::Reader {
             return Ok(());
         }
         for Disk { store, .. } in &self.disks {
-            store.start().await?;
+            store.start().await;
             store.spawn(Arc::clone(self).run_spiller(store.folder.index));
             store.spawn(Arc::clone(self).run_compactor(store.folder.index));
         }
