@@ -3,13 +3,14 @@
 use std::fmt;
 use std::io::IoSlice;
 use std::ops::{Bound, Range, RangeBounds};
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 use bytes::{Buf, Bytes};
 
 use crate::BlockId;
-use crate::arena::{Buffer, ChunkPosition, Pinned, is_whole_pages};
-use crate::codec::FrameTable;
+use crate::arena::{Arena, Buffer, ChunkPosition, Objects, Pinned, is_whole_pages};
+use crate::codec::{Attributes, FrameTable};
 
 /// Immutable bytes behind a pin. What a hit reads comes first, to share the pin's cache line.
 #[repr(C)]
@@ -20,15 +21,42 @@ pub(crate) struct Payload {
     pub(crate) buffer: Buffer,
     /// Made during the put for a block that is bound for disk, and otherwise empty.
     pub(crate) frames: FrameTable,
+    /// Typed values, which spare a reader the decoding of the bytes.
+    pub(crate) objects: Option<Arc<Objects>>,
+    /// False where there are only the objects.
+    pub(crate) has_bytes: bool,
+    /// How it is to be written.
+    pub(crate) attributes: Attributes,
     /// Its place in the memory store's queues, guarded by that store's lock.
     pub(crate) node: AtomicU32,
 }
+
+// With its count of pins and its home, it fills the 128 bytes of a slot.
+const _: () = assert!(size_of::<Payload>() <= 112);
 
 impl Payload {
     pub(crate) const NO_NODE: u32 = u32::MAX;
 
     pub(crate) fn new(id: Option<BlockId>, buffer: Buffer, len: u64, frames: FrameTable) -> Self {
-        Self { id, len, buffer, frames, node: AtomicU32::new(Self::NO_NODE) }
+        Self {
+            id,
+            len,
+            buffer,
+            frames,
+            objects: None,
+            has_bytes: true,
+            attributes: Attributes::default(),
+            node: AtomicU32::new(Self::NO_NODE),
+        }
+    }
+
+    pub(crate) fn whole_id(&self) -> &BlockId {
+        self.id.as_ref().expect("only whole blocks enter the memory store")
+    }
+
+    pub(crate) fn of_objects(id: &BlockId, objects: Arc<Objects>, arena: &Arc<Arena>) -> Self {
+        let empty = Self::new(Some(id.clone()), arena.empty(), 0, FrameTable::default());
+        Self { objects: Some(objects), has_bytes: false, ..empty }
     }
 }
 

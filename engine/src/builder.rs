@@ -157,9 +157,7 @@ impl Builder {
     }
 
     fn sizes(&self) -> Result<Sizes> {
-        let bytes = self.memory_bytes.unwrap_or_else(host::default_memory_bytes);
-        at_least("memory budget", bytes, MIN_MEMORY_BYTES)?;
-        Ok(Sizes { budget_bytes: bytes as usize })
+        sizes_for(self.memory_bytes.unwrap_or_else(host::default_memory_bytes))
     }
 
     fn disk_limit(&self) -> Result<Option<u64>> {
@@ -178,6 +176,11 @@ impl Builder {
             ))),
         }
     }
+}
+
+pub(crate) fn sizes_for(budget_bytes: u64) -> Result<Sizes> {
+    at_least("memory budget", budget_bytes, MIN_MEMORY_BYTES)?;
+    Ok(Sizes { budget_bytes: budget_bytes as usize })
 }
 
 fn at_least(what: &str, bytes: u64, least_bytes: u64) -> Result<()> {

@@ -7,8 +7,8 @@ use bytes::Buf;
 
 use crate::manager::{Manager, Mode, Upload};
 use crate::{
-    Block, BlockId, BlockInfo, Blocking, Builder, ReadOptions, Reader, Result, Stats, StorageLevel,
-    TempBlock, Verification, Writer,
+    Block, BlockId, BlockInfo, Blocking, Builder, Error, Group, PutOptions, ReadOptions, Reader,
+    Result, Source, Stats, TempBlock, Verification, Writer,
 };
 
 /// A store of immutable blocks, with a fixed memory budget and disk behind it.
@@ -49,20 +49,45 @@ impl Engine {
     }
 
     /// Stores a block. The first put of an id wins, and later ones fail with
-    /// [`Error::AlreadyExists`](crate::Error::AlreadyExists).
+    /// [`Error::AlreadyExists`].
     ///
     /// It waits when the disk is slower than the producer. In a `dir`, a `DISK_ONLY` put is durable
     /// when it returns, and a `MEMORY_AND_DISK` one after the next [`Engine::flush`].
-    pub async fn put(&self, id: &BlockId, data: impl Buf, level: StorageLevel) -> Result<()> {
+    pub async fn put(
+        &self,
+        id: &BlockId,
+        data: impl Buf,
+        options: impl Into<PutOptions>,
+    ) -> Result<()> {
         let manager = self.manager();
-        (manager.put(manager.new_put(id, level, Mode::Create), data)).await
+        manager.put(manager.new_put(id, options.into(), Mode::Create), data).await.map(drop)
+    }
+
+    /// As [`Engine::put`], and returns the block already pinned, so that it cannot be evicted before
+    /// its first use. A block too large to stay in memory is read back as [`Engine::get`] does.
+    pub async fn put_pinned(
+        &self,
+        id: &BlockId,
+        data: impl Buf,
+        options: impl Into<PutOptions>,
+    ) -> Result<Block> {
+        let manager = self.manager();
+        match manager.put(manager.new_put(id, options.into(), Mode::Create).pinned(), data).await? {
+            Some(payload) => Ok(Block::new(payload, Source::Memory)),
+            None => self.get(id).await?.ok_or_else(|| Error::NotFound { id: id.clone() }),
+        }
     }
 
     /// Stores a block, atomically taking the place of any with the same id. Readers of the old one
     /// keep its bytes. In a `dir` it is durable when it returns, if its level has disk.
-    pub async fn replace(&self, id: &BlockId, data: impl Buf, level: StorageLevel) -> Result<()> {
+    pub async fn replace(
+        &self,
+        id: &BlockId,
+        data: impl Buf,
+        options: impl Into<PutOptions>,
+    ) -> Result<()> {
         let manager = self.manager();
-        (manager.put(manager.new_put(id, level, Mode::Replace), data)).await
+        manager.put(manager.new_put(id, options.into(), Mode::Replace), data).await.map(drop)
     }
 
     /// The whole block, or `None` if there is none.
@@ -81,9 +106,9 @@ impl Engine {
     }
 
     /// Starts a block of any size, which exists once [`Writer::finish`] returns.
-    pub fn writer(&self, id: &BlockId, level: StorageLevel) -> Writer {
+    pub fn writer(&self, id: &BlockId, options: impl Into<PutOptions>) -> Writer {
         let manager = self.manager();
-        let put = manager.new_put(id, level, Mode::Create);
+        let put = manager.new_put(id, options.into(), Mode::Create);
         Writer::new(self.clone(), Upload::new(Arc::clone(manager), put))
     }
 
@@ -94,8 +119,8 @@ impl Engine {
 
     /// As [`Engine::reader`], for a range or without caching.
     pub async fn reader_with(&self, id: &BlockId, options: ReadOptions) -> Result<Option<Reader>> {
-        let download = self.manager().download(id, &options).await?;
-        Ok(download.map(|(download, len)| Reader::new(self.clone(), download, len)))
+        let download = self.manager().download(id, None, &options).await?;
+        Ok(download.map(|download| Reader::new(self.clone(), download)))
     }
 
     /// Removes a block, and says whether there was one. It does not wait for readers, who keep the
@@ -109,22 +134,39 @@ impl Engine {
         self.manager().remove(ids).await
     }
 
+    /// Removes every block of a group, sharing one sync, and returns how many there were. The cost
+    /// follows the size of the group, and not that of the store.
+    pub async fn remove_group(&self, group: &Group) -> Result<usize> {
+        self.manager().remove_group(group).await
+    }
+
+    /// Changes the memory budget. Shrinking it writes and evicts blocks, and gives the freed pages
+    /// back to the system.
+    ///
+    /// Returns by how many bytes pinned blocks keep the engine above the new budget. Those are
+    /// evicted by later puts once they are released.
+    pub async fn set_memory(&self, bytes: u64) -> Result<u64> {
+        self.manager().set_memory(crate::builder::sizes_for(bytes)?).await
+    }
+
     /// A unique id whose block is removed when the guard is dropped.
     pub fn temp(&self) -> TempBlock {
         TempBlock::new(Arc::clone(self.manager()))
     }
 
-    /// Whether the block exists. It never waits, and does not count as a use.
+    /// Whether the block exists. It never waits, and does not count as a use. For a view of a map
+    /// output, such as a partition, it says whether that output exists.
     pub fn contains(&self, id: &BlockId) -> Result<bool> {
-        Ok(self.info(id)?.is_some())
+        self.manager().contains(id)
     }
 
-    /// The facts about a block, or `None` if there is none.
+    /// The facts about a block, or `None` if there is none. Views of map outputs are not blocks.
     pub fn info(&self, id: &BlockId) -> Result<Option<BlockInfo>> {
         self.manager().info(id)
     }
 
-    /// The blocks whose ids start with `prefix`, in the order of their ids.
+    /// The blocks whose ids start with `prefix`, in the order of their ids. The cost follows their
+    /// count, and not the size of the store.
     pub fn list(&self, prefix: &str) -> Result<Vec<BlockInfo>> {
         self.manager().list(prefix)
     }

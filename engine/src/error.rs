@@ -36,6 +36,25 @@ pub enum Error {
     #[error("block {id} already exists; replace it, or remove it first")]
     AlreadyExists { id: BlockId },
 
+    /// A block that the call depends on does not exist.
+    #[error("block {id} does not exist; check that it was committed, and has not been removed")]
+    NotFound { id: BlockId },
+
+    /// The block holds something else than what was asked for.
+    #[error(
+        "block {id} holds {}, not {wanted:?}; read it as what it was put as",
+        describe_type(stored)
+    )]
+    WrongType { id: BlockId, stored: String, wanted: String },
+
+    /// A codec could not encode or decode a value.
+    #[error("cannot {action} a value of {id}: {source}; check that the type and its codec agree")]
+    Codec { action: &'static str, id: BlockId, source: Arc<dyn std::error::Error + Send + Sync> },
+
+    /// A shuffle was given a partition that it does not have.
+    #[error("cannot use partition {partition} of {id}: it has {partitions}; count them from 0")]
+    NoSuchPartition { id: BlockId, partition: u32, partitions: u32 },
+
     /// A range does not lie inside its block.
     #[error("cannot read {start}..{} of {id}: it has {len} bytes; give a range within 0..{len}", end.map_or(String::new(), |end| end.to_string()))]
     OutOfRange { id: BlockId, start: u64, end: Option<u64>, len: u64 },
@@ -68,6 +87,10 @@ pub enum Error {
     /// Stored bytes failed their checksum or are missing. Other blocks are unaffected.
     #[error("{0}; {remedy}", remedy = .0.remedy())]
     Corrupt(Box<Damage>),
+
+    /// The block's only copy was in a folder that has been deleted or unmounted.
+    #[error("block {id} is lost with the folder {dir:?}; replace the block or remove it")]
+    Lost { id: BlockId, dir: Arc<Path> },
 
     /// Another engine has the folder open for writing.
     #[error(
@@ -150,9 +173,18 @@ impl Error {
         Self::Config { problem: problem.into() }
     }
 
+    /// Whether the call might succeed on another disk.
+    pub(crate) fn is_disk_failure(&self) -> bool {
+        matches!(self, Self::Io { .. } | Self::NoSpace { .. })
+    }
+
     pub(crate) fn is_file_missing(&self) -> bool {
         matches!(self, Self::Io { source, .. } if source.kind() == io::ErrorKind::NotFound)
     }
+}
+
+fn describe_type(name: &str) -> String {
+    if name.is_empty() { "plain bytes".into() } else { format!("{name:?}") }
 }
 
 fn describe_limit(limit_bytes: Option<u64>) -> String {
@@ -185,6 +217,7 @@ impl From<Error> for io::Error {
         let kind = match &error {
             Error::Io { source, .. } | Error::NoSpace { source, .. } => source.kind(),
             Error::AlreadyExists { .. } => io::ErrorKind::AlreadyExists,
+            Error::NotFound { .. } => io::ErrorKind::NotFound,
             Error::DiskFull { .. } => io::ErrorKind::StorageFull,
             Error::MemoryFull { .. } => io::ErrorKind::OutOfMemory,
             Error::Corrupt(_) => io::ErrorKind::InvalidData,

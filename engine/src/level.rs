@@ -30,10 +30,17 @@ enum Media {
     Memory = 1,
     Disk = 2,
     Both = 3,
+    MemorySerialized = 4,
+    BothSerialized = 5,
 }
 
-const NAMES: [(Media, &str); 3] =
-    [(Media::Memory, "memory-only"), (Media::Disk, "disk-only"), (Media::Both, "memory-and-disk")];
+const NAMES: [(Media, &str); 5] = [
+    (Media::Memory, "memory-only"),
+    (Media::Disk, "disk-only"),
+    (Media::Both, "memory-and-disk"),
+    (Media::MemorySerialized, "memory-only-ser"),
+    (Media::BothSerialized, "memory-and-disk-ser"),
+];
 
 impl StorageLevel {
     /// Kept in memory, and dropped when that memory is needed.
@@ -42,6 +49,11 @@ impl StorageLevel {
     pub const MEMORY_AND_DISK: Self = Self::single(Media::Both);
     /// Written to disk before the put returns, and never cached.
     pub const DISK_ONLY: Self = Self::single(Media::Disk);
+
+    /// As [`StorageLevel::MEMORY_ONLY`], but typed values are kept as bytes and not as objects.
+    pub const MEMORY_ONLY_SER: Self = Self::single(Media::MemorySerialized);
+    /// As [`StorageLevel::MEMORY_AND_DISK`], but typed values are kept as bytes and not as objects.
+    pub const MEMORY_AND_DISK_SER: Self = Self::single(Media::BothSerialized);
 
     const fn single(media: Media) -> Self {
         Self { media, copies: NonZeroU8::MIN }
@@ -65,7 +77,12 @@ impl StorageLevel {
 
     /// Whether the block goes to disk, and so stays readable until it is removed.
     pub const fn uses_disk(self) -> bool {
-        !matches!(self.media, Media::Memory)
+        !matches!(self.media, Media::Memory | Media::MemorySerialized)
+    }
+
+    /// Whether typed values are kept in memory as live objects.
+    pub const fn keeps_objects(self) -> bool {
+        matches!(self.media, Media::Memory | Media::Both)
     }
 
     pub(crate) fn to_bytes(self) -> [u8; 2] {
@@ -107,8 +124,7 @@ impl FromStr for StorageLevel {
     fn from_str(text: &str) -> Result<Self, Error> {
         let clean = text.trim().to_ascii_lowercase().replace(['_', ' '], "-");
         let parse = |&(media, name): &(Media, &str)| {
-            let rest = clean.strip_prefix(name)?;
-            let copies = match rest.strip_prefix("-ser").unwrap_or(rest) {
+            let copies = match clean.strip_prefix(name)? {
                 "" => NonZeroU8::MIN,
                 count => count.strip_prefix('-')?.parse().ok()?,
             };

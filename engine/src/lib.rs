@@ -30,9 +30,11 @@ mod builder;
 pub mod codec;
 #[cfg(not(feature = "testing"))]
 mod codec;
+mod compute;
 mod disk;
 mod engine;
 mod error;
+mod group;
 mod host;
 mod id;
 mod io;
@@ -40,19 +42,25 @@ mod level;
 mod limits;
 mod manager;
 mod memory;
+mod options;
 mod reader;
 mod retry;
+mod shuffle;
 mod signal;
 mod stats;
 mod table;
 mod temp;
+mod values;
 mod writer;
 
 pub use block::{Block, Source};
-pub use blocking::{Blocking, BlockingReader, BlockingWriter};
+pub use blocking::{
+    Blocking, BlockingReader, BlockingShuffleWriter, BlockingValues, BlockingWriter,
+};
 pub use builder::Builder;
 pub use engine::Engine;
 pub use error::{Damage, Error, Result};
+pub use group::Group;
 pub use host::Host;
 pub use id::{BlockId, BlockKind};
 pub use io::IoMode;
@@ -60,7 +68,10 @@ pub use io::IoMode;
 #[doc(hidden)]
 pub use io::faults;
 pub use level::StorageLevel;
+pub use options::{Compression, PutOptions};
 pub use reader::{ReadOptions, Reader};
-pub use stats::{BlockInfo, FolderStats, Stats, Tier, Verification};
+pub use shuffle::{ShuffleRead, ShuffleWriter};
+pub use stats::{BlockInfo, FolderState, FolderStats, Stats, Tier, Verification};
 pub use temp::TempBlock;
+pub use values::{Codec, CodecError, PutValues, Returned, Serde, Value, Values};
 pub use writer::Writer;

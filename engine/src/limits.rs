@@ -13,8 +13,12 @@ pub(crate) const LINE_BYTES: usize = 64;
 /// The most bytes under one checksum, and so the most that a range read wastes at either end.
 pub(crate) const FRAME_BYTES: usize = 64 * KIB;
 
-/// An id and its record header fit one page with room to spare.
+/// An id, a type name and their record header fit one page with room to spare.
 pub(crate) const MAX_ID_BYTES: usize = 1024;
+pub(crate) const MAX_TYPE_NAME_BYTES: usize = 1024;
+
+/// A shuffle writer keeps a few words for each partition, and its index is read whole.
+pub(crate) const MAX_PARTITIONS: u32 = 1 << 24;
 
 /// From this size, padding a block to whole pages costs at most an eighth and saves two copies.
 pub(crate) const PAGE_ALIGNED_FROM_BYTES: usize = 32 * KIB;
@@ -47,7 +51,7 @@ pub(crate) const MIN_BALLAST_BYTES: u64 = 128 * KIB as u64;
 /// Reads or writes that one job keeps in flight. More did not make the disk faster.
 pub(crate) const IO_DEPTH: usize = 8;
 
-/// Disk reads that one `get_many` keeps in flight.
+/// Small reads that one `get_many` or one shuffle reader keeps in flight.
 pub(crate) const GET_MANY_DEPTH: usize = 64;
 
 /// A write is tried in this many files before its callers get the error.

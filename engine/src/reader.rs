@@ -19,12 +19,13 @@ use crate::{Block, Engine, Error, Result};
 pub struct ReadOptions {
     pub(crate) range: (Bound<u64>, Bound<u64>),
     pub(crate) cache: bool,
+    pub(crate) prefetch_bytes: u64,
 }
 
 impl ReadOptions {
     /// The whole block, cached again if its level allows.
     pub fn new() -> Self {
-        Self { range: (Bound::Unbounded, Bound::Unbounded), cache: true }
+        Self { range: (Bound::Unbounded, Bound::Unbounded), cache: true, prefetch_bytes: u64::MAX }
     }
 
     /// Reads only these bytes. A range that leaves the block fails with [`Error::OutOfRange`].
@@ -37,6 +38,13 @@ impl ReadOptions {
     /// to 8 MiB and an eighth of the budget.
     pub fn cache(mut self, cache: bool) -> Self {
         self.cache = cache;
+        self
+    }
+
+    /// The most bytes to read ahead. One frame is always allowed, and all readers and writers
+    /// together keep to an eighth of the budget, which is the only limit by default.
+    pub fn prefetch(mut self, bytes: u64) -> Self {
+        self.prefetch_bytes = bytes;
         self
     }
 }
@@ -74,11 +82,11 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub(crate) fn new(engine: Engine, download: Download, len: u64) -> Self {
+    pub(crate) fn new(engine: Engine, download: Download) -> Self {
         Self {
+            remaining: download.len,
             download: Ok(download),
             piece: None,
-            remaining: len,
             stream_has_ended: false,
             _engine: engine,
         }

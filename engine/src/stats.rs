@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use crate::{BlockId, Damage, IoMode, StorageLevel};
+use crate::{BlockId, Compression, Damage, IoMode, StorageLevel};
 
 /// The facts about one block.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,7 +12,7 @@ use crate::{BlockId, Damage, IoMode, StorageLevel};
 pub struct BlockInfo {
     /// Its name.
     pub id: BlockId,
-    /// Its size in bytes.
+    /// Its size in bytes. For live objects that have no bytes, the memory that they take.
     pub size: u64,
     /// The level that it was put at.
     pub level: StorageLevel,
@@ -20,6 +20,12 @@ pub struct BlockInfo {
     pub tier: Tier,
     /// When it was put, in whole seconds.
     pub created: SystemTime,
+    /// How its copy on disk is compressed.
+    pub compression: Compression,
+    /// Whether it may be dropped to make room on disk.
+    pub evictable: bool,
+    /// The type and codec of its values, or `map output`, or `None` for plain bytes.
+    pub type_name: Option<String>,
 }
 
 /// Where a block is now.
@@ -55,6 +61,8 @@ pub struct Stats {
     pub blocks: u64,
     /// The sum of their sizes.
     pub block_bytes: u64,
+    /// Blocks whose only copy is in a lost folder.
+    pub lost_blocks: u64,
     /// Blocks that are in memory.
     pub memory_blocks: u64,
     /// The memory budget.
@@ -73,7 +81,7 @@ pub struct Stats {
     pub disk_hits: u64,
     /// Total of the blocks that left memory to make room.
     pub evictions: u64,
-    /// Total of the evicted blocks that had no other copy, and so no longer exist.
+    /// Total of the `MEMORY_ONLY` and evictable blocks that were dropped to make room.
     pub dropped_blocks: u64,
     /// Total size of the blocks that were written to disk.
     pub spilled_bytes: u64,
@@ -97,6 +105,8 @@ pub struct Stats {
 pub struct FolderStats {
     /// Where it is. For scratch, this is the engine's private folder.
     pub path: PathBuf,
+    /// Whether it takes writes.
+    pub state: FolderState,
     /// Whether it is a `dir`, as opposed to scratch.
     pub durable: bool,
     /// Whether its I/O bypasses the page cache.
@@ -109,6 +119,28 @@ pub struct FolderStats {
     pub live_bytes: u64,
     /// The lesser of the disk limit and what the filesystem can give.
     pub limit_bytes: u64,
+}
+
+/// Whether a folder takes writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FolderState {
+    /// Its last write succeeded.
+    Healthy,
+    /// Its last write failed. New blocks go to other folders, and it is tried every few seconds.
+    Failing,
+    /// It has been deleted or unmounted, and is not used again until the next open.
+    Lost,
+}
+
+impl fmt::Display for FolderState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Healthy => "healthy",
+            Self::Failing => "failing",
+            Self::Lost => "lost",
+        })
+    }
 }
 
 /// What [`Engine::verify`](crate::Engine::verify) found.

@@ -1,6 +1,6 @@
 //! The block table: what exists, and where each block is. No lock here is held across I/O.
 
-use std::hash::BuildHasher;
+use std::collections::{BTreeMap, btree_map};
 use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
@@ -13,9 +13,12 @@ use crate::BlockId;
 use crate::arena::Pinned;
 use crate::block::Payload;
 use crate::codec::{BlockMeta, Body, Generation};
-use crate::disk::{DataFile, DiskBlock, Extent};
+use crate::disk::{DataFile, DiskBlock, Extent, FileKind};
+use crate::id::{Run, Stretch};
+use crate::limits::PAGE_BYTES;
 
 const SHARDS: usize = 64;
+const SHARD_SHIFT: u32 = 48;
 const ENTRIES_PER_PAGE: usize = 64;
 
 /// One block. It is in memory, stored on disk, or both.
@@ -36,23 +39,53 @@ pub(crate) enum DiskCopy {
     Promised { folder: u8 },
     /// It is being written to this file, and its space is still set aside.
     Writing(Arc<DataFile>),
-    /// The fields of an [`Extent`], laid out here so that the tag fits in their padding.
-    Stored { file: Arc<DataFile>, body: Body },
+    /// An [`Extent`], packed so that it fits in three words with the tag.
+    Stored { file: Arc<DataFile>, body: PackedBody },
+}
+
+/// A [`Body`] in 15 bytes. A block in a segment has an offset and is small, and a large one has no
+/// need of an offset, so the two share 56 bits.
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+pub(crate) struct PackedBody {
+    frames: u32,
+    checksum: u32,
+    place: [u8; 7],
+}
+
+impl DiskCopy {
+    pub(crate) fn extent(&self) -> Option<Extent> {
+        let Self::Stored { file, body } = self else {
+            return None;
+        };
+        let [a, b, c, d, e, f, g] = body.place;
+        let place = u64::from_le_bytes([a, b, c, d, e, f, g, 0]);
+        let (offset, stored_len) = match file.kind {
+            FileKind::Large => (PAGE_BYTES as u32, place),
+            _ => (place as u32, place >> 32),
+        };
+        let body = Body { offset, stored_len, frames: body.frames, checksum: body.checksum };
+        Some(Extent { file: Arc::clone(file), body })
+    }
 }
 
 impl From<Extent> for DiskCopy {
     fn from(Extent { file, body }: Extent) -> Self {
-        Self::Stored { file, body }
+        let place = match file.kind {
+            FileKind::Large => body.stored_len,
+            _ => body.stored_len << 32 | u64::from(body.offset),
+        };
+        let [place @ .., _] = place.to_le_bytes();
+        Self::Stored {
+            file,
+            body: PackedBody { frames: body.frames, checksum: body.checksum, place },
+        }
     }
 }
 
 impl Entry {
     pub(crate) fn on_disk(&self) -> Option<DiskBlock> {
-        let DiskCopy::Stored { file, body } = &self.disk else {
-            return None;
-        };
-        let (file, body) = (Arc::clone(file), *body);
-        Some(DiskBlock { meta: self.meta.clone(), extent: Extent { file, body } })
+        Some(DiskBlock { extent: self.disk.extent()?, meta: self.meta.clone() })
     }
 
     pub(crate) fn is_stored_in(&self, wanted: &Arc<DataFile>) -> bool {
@@ -62,6 +95,14 @@ impl Entry {
     pub(crate) fn holds(&self, payload: &Pinned<Payload>) -> bool {
         self.resident.as_ref().is_some_and(|own| own.is(payload))
     }
+}
+
+/// The ids of one run get different hashes, and the same shard.
+#[inline]
+fn hash_with(hasher: &RandomState, id: &BlockId) -> u64 {
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    let (run_hash, member) = id.hash_run(hasher);
+    run_hash ^ u64::from(member).wrapping_mul(GOLDEN_RATIO) & !((SHARDS as u64 - 1) << SHARD_SHIFT)
 }
 
 pub(crate) struct Table {
@@ -86,12 +127,12 @@ impl Table {
 
     #[inline]
     pub(crate) fn hash(&self, id: &BlockId) -> u64 {
-        self.hasher.hash_one(id)
+        hash_with(&self.hasher, id)
     }
 
     /// Locks the shard of `hash`. The bits that pick it are used by no table within it.
     pub(crate) fn shard(&self, hash: u64) -> MutexGuard<'_, Shard> {
-        self.shards[(hash >> 48) as usize % SHARDS].lock()
+        self.shards[(hash >> SHARD_SHIFT) as usize % SHARDS].lock()
     }
 
     pub(crate) fn shard_count(&self) -> usize {
@@ -114,6 +155,8 @@ pub(crate) struct Shard {
     index: HashTable<u32>,
     pages: Pages,
     vacant: Vec<u32>,
+    /// The same ids in order, as a bitmap for each run.
+    runs: BTreeMap<Run, u64>,
     hasher: RandomState,
     block_bytes: u64,
     /// Ids whose put is being written through to disk. Other puts of them wait for the outcome.
@@ -143,6 +186,7 @@ impl Shard {
             index: HashTable::new(),
             pages: Pages::default(),
             vacant: Vec::new(),
+            runs: BTreeMap::new(),
             hasher,
             block_bytes: 0,
             claims: HashSet::default(),
@@ -173,10 +217,12 @@ impl Shard {
             (self.vacant).extend((first + 1..first + ENTRIES_PER_PAGE as u32).rev());
             first
         });
+        let (run, member) = entry.meta.id.run();
+        *self.runs.entry(run).or_default() |= 1 << member;
         self.block_bytes += entry.meta.len;
         *self.pages.place(number) = Some(entry);
         let rehash = |&number: &u32| {
-            (self.pages.get(number)).map_or(0, |entry| self.hasher.hash_one(&entry.meta.id))
+            (self.pages.get(number)).map_or(0, |entry| hash_with(&self.hasher, &entry.meta.id))
         };
         self.index.insert_unique(hash, number, rehash);
     }
@@ -185,6 +231,13 @@ impl Shard {
         let found = (self.index).find_entry(hash, |&number| self.pages.has(number, id));
         let (number, _) = found.ok()?.remove();
         self.vacant.push(number);
+        let (run, member) = id.run();
+        if let btree_map::Entry::Occupied(mut members) = self.runs.entry(run) {
+            *members.get_mut() &= !(1 << member);
+            if *members.get() == 0 {
+                members.remove();
+            }
+        }
         let entry = self.pages.place(number).take()?;
         self.block_bytes -= entry.meta.len;
         Some(entry)
@@ -198,8 +251,24 @@ impl Shard {
         self.block_bytes
     }
 
+    /// The ids that start with `prefix`, given the stretches that cover it.
+    pub(crate) fn ids_with_prefix(&self, prefix: &str, stretches: &[Stretch]) -> Vec<BlockId> {
+        let mut ids = Vec::new();
+        for stretch in stretches {
+            let runs = self.runs.range(stretch.runs.clone());
+            let candidates = runs.flat_map(|(run, &members)| run.ids(members));
+            ids.extend(candidates.filter(|id| stretch.contains(id) && id.starts_with(prefix)));
+        }
+        ids
+    }
+
     pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.pages.0.iter().flatten().flatten()
+    }
+
+    /// An entry's id and size must not be changed.
+    pub(crate) fn entries_mut(&mut self) -> impl Iterator<Item = &mut Entry> {
+        self.pages.0.iter_mut().flatten().flatten()
     }
 
     /// Empties the shard and frees its memory.

@@ -42,6 +42,7 @@ impl Drop for TempBlock {
         self.manager.temps.release(&self.id);
         // It fails only when the engine is closed or read-only, and then there is no block.
         let _ = self.manager.remove_now(&self.id);
+        self.manager.drop_discarded();
     }
 }
 

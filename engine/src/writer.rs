@@ -167,7 +167,10 @@ impl Writer {
         self.check_whole()?;
         ready!(self.poll_grown(cx))?;
         let mut finishing = match mem::replace(&mut self.state, State::Failed) {
-            State::Ready(upload) => upload.finish().boxed(),
+            State::Ready(upload) => {
+                let len = upload.len();
+                async move { upload.finish().await.map(|_| len) }.boxed()
+            }
             State::Finishing(finishing) => finishing,
             State::Finished(len) => std::future::ready(Ok(len)).boxed(),
             State::Growing(_) | State::Failed => return Poll::Ready(Err(self.interrupted())),

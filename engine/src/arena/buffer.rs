@@ -1,89 +1,42 @@
-//! The arena's mapping, and buffers that own parts of it.
+//! Buffers: memory with one owner, from an arena or from the heap.
 //!
-//! Safety rests on one rule: [`Ranges`] hands each byte to one [`Chunk`] at a time, a chunk belongs
-//! to one [`Buffer`], and that buffer keeps the mapping alive.
+//! Safety rests on one rule: an arena's allocator hands each mapped byte to one [`Chunk`] at a time,
+//! a chunk belongs to one [`Buffer`], and that buffer keeps the mapping alive.
 
 #![allow(unsafe_code)]
 
 use std::ops::Range;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
-use crossbeam_utils::CachePadded;
-use memmap2::{Advice, MmapOptions, MmapRaw};
 use smallvec::{SmallVec, smallvec};
 
-use super::ranges::{Alignment, Ranges};
-use crate::limits::{KIB, MIB, PAGE_BYTES};
-use crate::{Error, Result};
-
-const HUGE_PAGE_BYTES: usize = 2 * MIB;
+use super::Arena;
+use super::pages::map_anonymous;
+use super::ranges::Alignment;
+use crate::Result;
+use crate::limits::{KIB, PAGE_BYTES};
 
 /// Below this size the allocator is faster than a mapping. Above it, a mapping can fail without
 /// aborting, and goes back to the system when it is dropped.
 const MAPPED_FROM_BYTES: usize = 256 * KIB;
-
-/// Zeroed memory that is touched lazily, in huge pages where the system has them.
-pub(super) fn map_anonymous(len: usize) -> Result<MmapRaw> {
-    let map = MmapOptions::new()
-        .len(len)
-        .no_reserve_swap()
-        .map_anon()
-        .map_err(|source| Error::system("map memory", source))?;
-    if len >= HUGE_PAGE_BYTES {
-        // A kernel without huge pages refuses, and works with small ones.
-        let _ = map.advise(Advice::HugePage);
-    }
-    Ok(map.into())
-}
 
 /// Whether direct I/O can take these bytes as they are.
 pub(crate) fn is_whole_pages(bytes: &[u8]) -> bool {
     (bytes.as_ptr().addr() | bytes.len()).is_multiple_of(PAGE_BYTES)
 }
 
-/// One mapping, and the count of how much of it is spoken for.
-pub(crate) struct Arena {
-    map: MmapRaw,
-    ranges: Ranges,
-    /// Bytes in buffers, and charges for memory that lives elsewhere.
-    used_bytes: CachePadded<AtomicUsize>,
-    /// Bytes of blocks that were copied after the put's own copy.
-    pub(crate) copied_bytes: AtomicU64,
-}
-
 impl Arena {
-    pub(super) fn new(len: usize) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            map: map_anonymous(len)?,
-            ranges: Ranges::new(len / Alignment::Line.bytes() * Alignment::Line.bytes()),
-            used_bytes: CachePadded::default(),
-            copied_bytes: AtomicU64::new(0),
-        }))
-    }
-
-    pub(crate) fn used_bytes(&self) -> usize {
-        self.used_bytes.load(Relaxed)
-    }
-
-    pub(crate) fn free_bytes(&self) -> usize {
-        self.map.len().saturating_sub(self.used_bytes())
-    }
-
-    /// Counts memory outside the mapping against it.
-    pub(crate) fn charge(&self, bytes: usize) {
-        self.used_bytes.fetch_add(bytes, Relaxed);
-    }
-
-    pub(crate) fn refund(&self, bytes: usize) {
-        self.used_bytes.fetch_sub(bytes, Relaxed);
+    /// No memory, to which more of this arena can be appended.
+    pub(crate) fn empty(self: &Arc<Self>) -> Buffer {
+        Buffer { chunks: Chunks::new(), owner: Owner::Arena(Arc::clone(self)) }
     }
 
     /// One chunk of at least `len` bytes.
     pub(crate) fn allocate(self: &Arc<Self>, len: usize, align: Alignment) -> Option<Buffer> {
         self.buffer(align.round_up(len), |len| {
-            Some(smallvec![self.chunk(self.ranges.take(len, align)?)])
+            Some(smallvec![Chunk::in_arena(self.ranges.take(len, align)?)])
         })
     }
 
@@ -92,7 +45,7 @@ impl Arena {
     pub(crate) fn gather(self: &Arc<Self>, len: usize, align: Alignment) -> Option<Buffer> {
         self.buffer(align.round_up(len), |len| {
             let ranges = self.ranges.gather(len, align)?;
-            Some(ranges.into_iter().map(|range| self.chunk(range)).collect())
+            Some(ranges.into_iter().map(Chunk::in_arena).collect())
         })
     }
 
@@ -101,8 +54,7 @@ impl Arena {
         len: usize,
         take: impl FnOnce(usize) -> Option<Chunks>,
     ) -> Option<Buffer> {
-        let fits = |used: usize| used.checked_add(len).filter(|&sum| sum <= self.map.len());
-        self.used_bytes.fetch_update(Relaxed, Relaxed, fits).ok()?;
+        self.try_charge(len).then_some(())?;
         let chunks = if len == 0 { Some(Chunks::new()) } else { take(len) };
         let Some(chunks) = chunks else {
             self.refund(len);
@@ -111,13 +63,8 @@ impl Arena {
         Some(Buffer { chunks, owner: Owner::Arena(Arc::clone(self)) })
     }
 
-    fn chunk(&self, range: Range<usize>) -> Chunk {
-        debug_assert!(range.end <= self.map.len());
-        Chunk::new(self.map.as_mut_ptr().wrapping_add(range.start), range.len())
-    }
-
     fn release(&self, chunk: &Chunk) {
-        let start = chunk.start.addr().get() - self.map.as_ptr().addr();
+        let start = chunk.start.addr().get();
         self.ranges.give_back(start..start + chunk.len);
         self.refund(chunk.len);
     }
@@ -134,6 +81,10 @@ impl Chunk {
     fn new(start: *mut u8, len: usize) -> Self {
         let start = NonNull::new(start).expect("allocations are never at address zero");
         Self { start, len }
+    }
+
+    fn in_arena(addresses: Range<usize>) -> Self {
+        Self::new(ptr::with_exposed_provenance_mut(addresses.start), addresses.len())
     }
 
     fn end(&self) -> *mut u8 {
@@ -300,6 +251,7 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         if let Owner::Arena(arena) = &self.owner {
             self.chunks.iter().for_each(|chunk| arena.release(chunk));
+            arena.repay_pages();
         }
     }
 }

@@ -33,6 +33,10 @@ impl Holes {
         self.link(hole);
     }
 
+    pub(super) fn count(&self) -> usize {
+        self.by_len.len()
+    }
+
     /// Takes `min..=max` bytes from the smallest hole that has `min`. Best fit leaves the untouched
     /// end of the arena for last, and touching fresh memory is slow.
     pub(super) fn take_best(

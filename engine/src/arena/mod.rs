@@ -1,14 +1,19 @@
 //! Memory for blocks: the arena that the budget pays for, and the pins that keep it alive.
 
+mod budget;
 mod buffer;
 mod holes;
+mod objects;
+mod pages;
 mod ranges;
 mod slots;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub(crate) use buffer::{Arena, Buffer, ChunkPosition, is_whole_pages};
+pub(crate) use budget::{Arena, Charge};
+pub(crate) use buffer::{Buffer, ChunkPosition, is_whole_pages};
+pub(crate) use objects::{AnyValues, Discarded, Objects};
 pub(crate) use ranges::Alignment;
 pub(crate) use slots::{Pinned, prefetch};
 
@@ -24,7 +29,7 @@ pub(crate) struct Pool {
     /// I/O buffers beside the budget, so that disk work goes on when callers pin the whole arena.
     pub(crate) reserve: Arc<Arena>,
     pub(crate) slots: Arc<slots::Slots<Payload>>,
-    pub(crate) sizes: Sizes,
+    pub(crate) discarded: Arc<Discarded>,
 }
 
 impl Pool {
@@ -35,8 +40,17 @@ impl Pool {
             arena: Arena::new(sizes.budget_bytes)?,
             reserve: Arena::new(sizes.reserve_bytes())?,
             slots: slots::Slots::new(lookaside_entries)?,
-            sizes,
+            discarded: Arc::default(),
         })
+    }
+
+    pub(crate) fn sizes(&self) -> Sizes {
+        Sizes { budget_bytes: self.arena.budget_bytes() }
+    }
+
+    pub(crate) fn resize(&self, sizes: Sizes) -> Result<()> {
+        self.arena.set_budget(sizes.budget_bytes)?;
+        self.reserve.set_budget(sizes.reserve_bytes())
     }
 
     /// Contiguous whole pages for the span of one I/O. It never waits: what the reserve cannot

@@ -2,6 +2,7 @@
 
 use std::mem::take;
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
@@ -46,21 +47,22 @@ struct Cache {
     freed: Range<usize>,
 }
 
+/// Ranges are addresses. It starts with none, and is given them through [`Ranges::release`].
+#[derive(Default)]
 pub(super) struct Ranges {
     holes: Mutex<Holes>,
     caches: [CachePadded<Mutex<Cache>>; CACHES],
-    run_bytes: usize,
+    run_bytes: AtomicUsize,
 }
 
 impl Ranges {
-    pub(super) fn new(len: usize) -> Self {
-        let mut holes = Holes::default();
-        holes.insert(0..len);
-        Self {
-            holes: Mutex::new(holes),
-            caches: Default::default(),
-            run_bytes: Alignment::Page.round_up((len / 512).min(256 * KIB)),
-        }
+    pub(super) fn size_caches(&self, budget_bytes: usize) {
+        let run_bytes = Alignment::Page.round_up((budget_bytes / 512).min(256 * KIB));
+        self.run_bytes.store(run_bytes, Relaxed);
+    }
+
+    fn run_bytes(&self) -> usize {
+        self.run_bytes.load(Relaxed)
     }
 
     /// A contiguous range of `len` bytes, which must be a multiple of the alignment.
@@ -70,11 +72,11 @@ impl Ranges {
         if run.len() < len {
             let mut holes = self.holes.lock();
             holes.insert(take(freed));
-            if len > self.run_bytes / 4 {
+            if len > self.run_bytes() / 4 {
                 return holes.take_best(len, len, align.bytes());
             }
             holes.insert(take(run));
-            *run = holes.take_best(len, self.run_bytes, align.bytes())?;
+            *run = holes.take_best(len, self.run_bytes(), align.bytes())?;
         }
         run.start += len;
         Some(run.start - len..run.start)
@@ -82,10 +84,7 @@ impl Ranges {
 
     /// Ranges that add up to `len` bytes, as few as the holes allow.
     pub(super) fn gather(&self, mut len: usize, align: Alignment) -> Option<Vec<Range<usize>>> {
-        for cache in &self.caches {
-            let Cache { runs, freed } = take(&mut *cache.lock());
-            runs.into_iter().chain([freed]).for_each(|run| self.release(run));
-        }
+        self.empty_caches();
         let mut holes = self.holes.lock();
         let mut taken = Vec::new();
         while len > 0 {
@@ -100,19 +99,31 @@ impl Ranges {
         Some(taken)
     }
 
+    /// Up to `max_bytes` of whole pages, from the largest hole.
+    pub(super) fn take_pages(&self, max_bytes: usize) -> Option<Range<usize>> {
+        self.holes.lock().take_largest(max_bytes, PAGE_BYTES)
+    }
+
+    pub(super) fn empty_caches(&self) {
+        for cache in &self.caches {
+            let Cache { runs, freed } = take(&mut *cache.lock());
+            runs.into_iter().chain([freed]).for_each(|run| self.release(run));
+        }
+    }
+
     pub(super) fn give_back(&self, range: Range<usize>) {
-        if range.len() >= self.run_bytes {
+        if range.len() >= self.run_bytes() {
             return self.release(range);
         }
         let freed = &mut self.cache().lock().freed;
-        if freed.end == range.start && freed.len() < self.run_bytes {
+        if freed.end == range.start && freed.len() < self.run_bytes() {
             freed.end = range.end;
         } else {
             self.release(std::mem::replace(freed, range));
         }
     }
 
-    fn release(&self, range: Range<usize>) {
+    pub(super) fn release(&self, range: Range<usize>) {
         if !range.is_empty() {
             self.holes.lock().insert(range);
         }

@@ -21,7 +21,7 @@ use crossbeam_utils::CachePadded;
 use memmap2::MmapRaw;
 use parking_lot::Mutex;
 
-use super::buffer::map_anonymous;
+use super::pages::map_anonymous;
 use crate::Result;
 use crate::limits::{KIB, MIB};
 
@@ -233,6 +233,10 @@ impl<T> Pinned<T> {
     pub(crate) fn spend_hit(&self) -> bool {
         let fewer = |state| (state & MAX_HITS > 0).then(|| state - 1);
         self.state().fetch_update(Relaxed, Relaxed, fewer).is_ok()
+    }
+
+    pub(crate) fn has_hits(&self) -> bool {
+        self.state().load(Relaxed) & MAX_HITS > 0
     }
 
     /// Resets the count of hits, and says whether there were any.

@@ -1,37 +1,90 @@
-//! Frames: the pieces of a block that each have a checksum.
+//! Frames: the pieces of a block that each have a checksum, and that are compressed one by one.
 
 use std::ops::Range;
 
+use bytes::Buf;
 use smallvec::{SmallVec, smallvec};
-use zerocopy::little_endian::U32;
+use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use super::{Body, Malformed, checksum, extend_checksum};
+use super::compression::{Compressor, Expander};
+use super::framer::FrameChecker;
+use super::{Body, Malformed, checksum};
+use crate::Compression;
 use crate::limits::FRAME_BYTES;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+/// No frame is empty, so both sizes are kept less one, and 64 KiB fits.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, PartialEq, Eq)]
 #[repr(C)]
-struct Frame {
-    len: U32,
-    checksum: U32,
+pub(super) struct Frame {
+    last: U16,
+    stored_last: U16,
+    /// Of the bytes as they were put, so it covers the compressor too.
+    pub(super) checksum: U32,
 }
 
 impl Frame {
-    fn new(len: usize, checksum: u32) -> Self {
-        Self { len: U32::new(len as u32), checksum: checksum.into() }
+    pub(super) fn new(len: usize, stored_len: usize, checksum: u32) -> Self {
+        let last = |len: usize| U16::new((len - 1) as u16);
+        Self { last: last(len), stored_last: last(stored_len), checksum: checksum.into() }
     }
 
-    fn len(self) -> usize {
-        self.len.get() as usize
+    pub(super) fn len(self) -> usize {
+        usize::from(self.last.get()) + 1
+    }
+
+    fn stored_len(self) -> usize {
+        usize::from(self.stored_last.get()) + 1
     }
 }
 
-/// The length and checksum of each frame of a block.
+/// The sizes and the checksum of each frame of a block.
 ///
 /// A block of one frame stores no table: its record header holds that frame's checksum. Any other
 /// header holds the checksum of the table, so one number in memory vouches for every byte.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct FrameTable(SmallVec<[Frame; 2]>);
+pub struct FrameTable(pub(super) SmallVec<[Frame; 2]>);
+
+/// A run of whole frames.
+#[derive(Clone, Debug, Default)]
+pub struct Span {
+    frames: Range<usize>,
+    /// The bytes of the block that the frames cover.
+    pub bytes: Range<u64>,
+    /// Where they are stored, from the first frame of the block.
+    pub stored: Range<u64>,
+}
+
+impl Span {
+    /// Whether any of its frames is compressed.
+    pub fn is_compressed(&self) -> bool {
+        self.stored.end - self.stored.start < self.bytes.end - self.bytes.start
+    }
+
+    /// The empty span at its start.
+    fn before(&self) -> Self {
+        Self {
+            frames: self.frames.start..self.frames.start,
+            bytes: self.bytes.start..self.bytes.start,
+            stored: self.stored.start..self.stored.start,
+        }
+    }
+
+    /// The empty span at its end.
+    fn after(&self) -> Self {
+        Self {
+            frames: self.frames.end..self.frames.end,
+            bytes: self.bytes.end..self.bytes.end,
+            stored: self.stored.end..self.stored.end,
+        }
+    }
+
+    fn grow(&mut self, frame: Frame) {
+        self.frames.end += 1;
+        self.bytes.end += frame.len() as u64;
+        self.stored.end += frame.stored_len() as u64;
+    }
+}
 
 impl FrameTable {
     /// The size on disk of a table of `frames` entries.
@@ -54,22 +107,25 @@ impl FrameTable {
             [only] => only.checksum.get(),
             _ => checksum(self.encoded()),
         };
-        Body { offset, frames: self.0.len() as u32, checksum }
+        let stored_len = self.0.iter().map(|frame| frame.stored_len() as u64).sum();
+        Body { offset, stored_len, frames: self.0.len() as u32, checksum }
     }
 
     /// Checks and decodes the table of a block of `len` bytes.
     pub fn decode(bytes: &[u8], body: Body, len: u64) -> Result<Self, Malformed> {
-        let frames = if body.frames == 1 {
-            smallvec![Frame::new(len as usize, body.checksum)]
+        let is_frame_size = |size| (1..=FRAME_BYTES as u64).contains(&size);
+        let frames = if body.frames == 1 && is_frame_size(len) && is_frame_size(body.stored_len) {
+            smallvec![Frame::new(len as usize, body.stored_len as usize, body.checksum)]
         } else if checksum(bytes) == body.checksum {
             SmallVec::from_slice(<[Frame]>::ref_from_bytes(bytes).unwrap_or_default())
         } else {
             return Err(Malformed("the frame table fails its checksum"));
         };
-        let sizes = || frames.iter().map(|frame: &Frame| frame.len());
-        let consistent = frames.len() == body.frames as usize
-            && sizes().all(|size| (1..=FRAME_BYTES).contains(&size))
-            && sizes().map(|size| size as u64).sum::<u64>() == len;
+        let mut whole = Span::default();
+        frames.iter().for_each(|&frame| whole.grow(frame));
+        let consistent = frames.iter().all(|frame: &Frame| frame.stored_len() <= frame.len())
+            && (whole.frames.end, whole.bytes.end, whole.stored.end)
+                == (body.frames as usize, len, body.stored_len);
         consistent
             .then_some(Self(frames))
             .ok_or(Malformed("the frame table does not match the block's size"))
@@ -78,21 +134,61 @@ impl FrameTable {
     /// The run of frames that follows `previous` and overlaps `range`, of at most `max_bytes`
     /// unless it is a single frame. Start from [`Span::default`].
     pub fn next_span(&self, previous: &Span, range: &Range<u64>, max_bytes: usize) -> Option<Span> {
-        let (mut start, mut first) = (previous.bytes.end, previous.frames.end);
-        while start + self.0.get(first)?.len() as u64 <= range.start {
-            start += self.0[first].len() as u64;
-            first += 1;
-        }
-        let (mut end, mut last) = (start, first);
-        for frame in &self.0[first..] {
-            let grown = end + frame.len() as u64;
-            if end >= range.end || (last > first && grown - start > max_bytes as u64) {
+        let mut span = previous.after();
+        for &frame in &self.0[span.frames.end..] {
+            let is_full = span.bytes.end - span.bytes.start + frame.len() as u64 > max_bytes as u64;
+            if span.bytes.end >= range.end || (is_full && !span.frames.is_empty()) {
                 break;
             }
-            (end, last) = (grown, last + 1);
+            span.grow(frame);
+            if span.bytes.end <= range.start {
+                span = span.after();
+            }
         }
-        (last > first && !range.is_empty())
-            .then_some(Span { frames: first..last, bytes: start..end })
+        (!span.frames.is_empty() && !range.is_empty()).then_some(span)
+    }
+
+    /// Every span of the block, as [`FrameTable::next_span`] cuts them.
+    pub fn spans(&self, max_bytes: usize) -> impl Iterator<Item = Span> {
+        let whole = Span { bytes: 0..u64::MAX, ..Span::default() };
+        self.split(&whole, max_bytes)
+    }
+
+    /// The same frames as `span`, in spans of at most `max_bytes`.
+    pub(crate) fn split(
+        &self,
+        span: &Span,
+        max_bytes: usize,
+    ) -> impl Iterator<Item = Span> + use<'_> {
+        let range = span.bytes.clone();
+        let next = move |previous: &Span| self.next_span(previous, &range, max_bytes);
+        std::iter::successors(next(&span.before()), next)
+    }
+
+    /// The table of the same bytes, not compressed.
+    pub(crate) fn into_plain(mut self) -> Self {
+        self.0.iter_mut().for_each(|frame| frame.stored_last = frame.last);
+        self
+    }
+
+    /// The empty span before every `stride`th frame, from which to look for later ones.
+    pub(crate) fn landmarks(&self, stride: usize) -> Vec<Span> {
+        let mut span = Span::default();
+        let mark = |frames: &[Frame]| {
+            let start = span.after();
+            frames.iter().for_each(|&frame| span.grow(frame));
+            start
+        };
+        self.0.chunks(stride).map(mark).collect()
+    }
+
+    /// A table of only the frames of `span`, and the span from which to read it.
+    pub(crate) fn narrow(&self, span: &Span) -> (Self, Span) {
+        (Self(self.0[span.frames.clone()].into()), Span { frames: 0..0, ..span.before() })
+    }
+
+    pub(crate) fn append(&mut self, later: &Self) {
+        self.0.extend_from_slice(&later.0);
     }
 
     /// Starts checking the whole block.
@@ -104,103 +200,48 @@ impl FrameTable {
     pub fn span_checker(&self, span: &Span) -> FrameChecker<'_> {
         FrameChecker::new(&self.0[span.frames.clone()])
     }
-}
 
-/// A run of whole frames.
-#[derive(Clone, Debug, Default)]
-pub struct Span {
-    frames: Range<usize>,
-    /// The bytes of the block that the frames cover.
-    pub bytes: Range<u64>,
-}
-
-/// The frame that is being summed, over however many slices it arrives in.
-#[derive(Debug, Default)]
-struct OpenFrame {
-    len: usize,
-    checksum: u32,
-}
-
-impl OpenFrame {
-    /// Takes bytes until the frame has `target` of them, and then returns it.
-    fn fill(&mut self, bytes: &mut &[u8], target: usize) -> Option<Frame> {
-        let (taken, rest) = bytes.split_at(bytes.len().min(target - self.len));
-        self.checksum = extend_checksum(self.checksum, taken);
-        self.len += taken.len();
-        *bytes = rest;
-        (self.len == target).then(|| self.end())
-    }
-
-    fn end(&mut self) -> Frame {
-        let Self { len, checksum } = std::mem::take(self);
-        Frame::new(len, checksum)
-    }
-}
-
-/// Builds a [`FrameTable`] from a stream of bytes.
-#[derive(Debug, Default)]
-pub struct Framer {
-    table: FrameTable,
-    open: OpenFrame,
-}
-
-impl Framer {
-    /// Adds the next bytes of the block.
-    pub fn update(&mut self, mut bytes: &[u8]) {
-        while !bytes.is_empty() {
-            if let Some(frame) = self.open.fill(&mut bytes, FRAME_BYTES) {
-                self.table.0.push(frame);
+    /// Gives `emit` each frame of `bytes` as it is to be stored, and returns the table of those.
+    #[must_use]
+    pub fn compress(
+        &self,
+        (compressor, compression): (&mut Compressor, Compression),
+        mut bytes: impl Buf,
+        mut emit: impl FnMut(&[u8]),
+    ) -> Self {
+        let mut joined = Vec::new();
+        let compress = |frame: &Frame| {
+            let is_split = bytes.chunk().len() < frame.len();
+            if is_split {
+                joined.resize(frame.len(), 0);
+                bytes.copy_to_slice(&mut joined);
             }
-        }
+            let whole = if is_split { &joined } else { &bytes.chunk()[..frame.len()] };
+            let stored = compressor.shrink(compression, whole);
+            emit(stored);
+            let stored = Frame::new(frame.len(), stored.len(), frame.checksum.get());
+            bytes.advance(if is_split { 0 } else { frame.len() });
+            stored
+        };
+        Self(self.0.iter().map(compress).collect())
     }
 
-    /// Ends the current frame early, so that the next byte starts a frame.
-    pub fn end_frame(&mut self) {
-        if self.open.len > 0 {
-            self.table.0.push(self.open.end());
-        }
-    }
-
-    /// Ends the block.
-    pub fn finish(mut self) -> FrameTable {
-        self.end_frame();
-        self.table
-    }
-}
-
-/// Checks a stream of bytes against the frames that it should be.
-#[derive(Debug)]
-pub struct FrameChecker<'a> {
-    expected: &'a [Frame],
-    open: OpenFrame,
-}
-
-impl<'a> FrameChecker<'a> {
-    fn new(expected: &'a [Frame]) -> Self {
-        Self { expected, open: OpenFrame::default() }
-    }
-
-    /// Checks every frame that `bytes` completes. Bytes past the last frame are padding.
-    pub fn update(&mut self, mut bytes: &[u8]) -> Result<(), Malformed> {
-        while let [expected, rest @ ..] = self.expected
-            && let Some(frame) = self.open.fill(&mut bytes, expected.len())
-        {
-            if frame != *expected {
-                return Err(Malformed("its bytes fail their checksum"));
-            }
-            self.expected = rest;
+    /// Gives `emit` each frame of `span`, expanded from `stored` and checked.
+    pub fn expand(
+        &self,
+        span: &Span,
+        compression: Compression,
+        mut stored: &[u8],
+        mut emit: impl FnMut(&[u8]),
+    ) -> Result<(), Malformed> {
+        let (mut expander, mut checker) = (Expander::default(), self.span_checker(span));
+        for frame in &self.0[span.frames.clone()] {
+            let own =
+                stored.split_off(..frame.stored_len()).ok_or(Malformed("its bytes end early"))?;
+            let bytes = expander.expand(compression, own, frame.len())?;
+            checker.update(bytes)?;
+            emit(bytes);
         }
         Ok(())
-    }
-
-    /// Checks the last `chunks`, and that no frame is missing.
-    pub fn finish<'b>(mut self, chunks: impl Iterator<Item = &'b [u8]>) -> Result<(), Malformed> {
-        for chunk in chunks {
-            self.update(chunk)?;
-        }
-        match self.expected {
-            [] => Ok(()),
-            _ => Err(Malformed("its bytes end early")),
-        }
     }
 }

@@ -5,13 +5,19 @@
 
 #![cfg_attr(not(feature = "testing"), allow(unreachable_pub))]
 
+mod attributes;
+mod compression;
 mod directory;
+mod framer;
 mod frames;
 mod marker;
 mod record;
 
+pub use attributes::{Attributes, BlockType};
+pub use compression::Compressor;
 pub use directory::{Directory, DirectoryKind, Origin};
-pub use frames::{FrameTable, Framer, Span};
+pub use framer::Framer;
+pub use frames::{FrameTable, Span};
 pub use marker::{Marker, MarkerError, StoreId};
 pub use record::{BlockMeta, BlockRecord, Body, FileNumber, Generation, Record, Scope, Tombstone};
 

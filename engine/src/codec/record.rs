@@ -2,10 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
+use smol_str::SmolStr;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
-use super::{FrameTable, Malformed};
+use super::{Attributes, FrameTable, Malformed};
 use crate::limits::FRAME_BYTES;
 use crate::{BlockId, StorageLevel};
 
@@ -16,6 +17,11 @@ pub struct Generation(pub u64);
 /// The name of a data file within its folder. Numbers only grow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileNumber(pub u64);
+
+impl FileNumber {
+    /// What a tombstone names when its record is in another folder. Such a tombstone is kept for good.
+    pub const ELSEWHERE: Self = Self(u64::MAX);
+}
 
 /// The facts about a block that do not depend on where it is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +36,8 @@ pub struct BlockMeta {
     pub created_secs: u32,
     /// Where it may be kept.
     pub level: StorageLevel,
+    /// How it is stored, and what it holds.
+    pub attributes: Attributes,
 }
 
 impl BlockMeta {
@@ -43,6 +51,8 @@ impl BlockMeta {
 pub struct Body {
     /// The offset of the first frame. The frame table follows the last.
     pub offset: u32,
+    /// The size of the frames as they are stored.
+    pub stored_len: u64,
     /// How many frames there are.
     pub frames: u32,
     /// The checksum of the only frame, or else of the frame table.
@@ -115,6 +125,7 @@ struct Header {
     generation: U64,
     /// A block's size, or the file that a tombstone names.
     len_or_file: U64,
+    stored_len: U64,
     created_secs: U32,
     offset: U32,
     frames: U32,
@@ -122,9 +133,9 @@ struct Header {
 }
 
 impl Record {
-    /// The size of any record of `id`.
-    pub fn encoded_len(id: &BlockId) -> usize {
-        size_of::<Header>() + id.text().len()
+    /// The size of a record of `id`. That of a tombstone has the default attributes.
+    pub fn encoded_len(id: &BlockId, attributes: Attributes) -> usize {
+        size_of::<Header>() + id.text().len() + attributes.block_type().name().len()
     }
 
     /// The block that the record is about.
@@ -138,11 +149,15 @@ impl Record {
     /// Appends the record to `out`.
     pub fn encode(&self, out: &mut Vec<u8>) {
         let id = self.id().text();
-        let mut header = Header::new_zeroed();
+        let (mut header, mut type_name) = (Header::new_zeroed(), SmolStr::default());
         header.id_len.set(id.len() as u16);
         match self {
             Self::Block(BlockRecord { meta, body }) => {
                 header.kind = KIND_BLOCK;
+                type_name = meta.attributes.block_type().name();
+                header.type_len.set(type_name.len() as u16);
+                header.flags = meta.attributes.flags();
+                header.stored_len.set(body.stored_len);
                 header.level = meta.level.to_bytes();
                 header.generation.set(meta.generation.0);
                 header.len_or_file.set(meta.len);
@@ -162,6 +177,7 @@ impl Record {
         }
         out.extend_from_slice(header.as_bytes());
         out.extend_from_slice(id.as_bytes());
+        out.extend_from_slice(type_name.as_bytes());
     }
 
     /// Decodes a run of records.
@@ -176,14 +192,12 @@ impl Record {
     fn decode(bytes: &mut &[u8]) -> Option<Self> {
         let (header, rest) = Header::ref_from_prefix(bytes).ok()?;
         let (id, rest) = rest.split_at_checked(header.id_len.get().into())?;
+        let (type_name, rest) = rest.split_at_checked(header.type_len.get().into())?;
         *bytes = rest;
-        if header.flags != 0 || header.type_len != 0 {
-            return None;
-        }
         let id = str::from_utf8(id).ok()?.parse().ok()?;
         let generation = Generation(header.generation.get());
         let scope = match header.kind {
-            KIND_BLOCK => return header.block(id, generation).map(Self::Block),
+            KIND_BLOCK => return header.block(id, generation, type_name).map(Self::Block),
             KIND_BLOCK_TOMBSTONE => Scope::Block,
             KIND_COPY_TOMBSTONE => Scope::Copy,
             _ => return None,
@@ -198,10 +212,11 @@ impl Record {
 }
 
 impl Header {
-    fn block(&self, id: BlockId, generation: Generation) -> Option<BlockRecord> {
+    fn block(&self, id: BlockId, generation: Generation, type_name: &[u8]) -> Option<BlockRecord> {
         let (len, frames) = (self.len_or_file.get(), self.frames.get());
-        let possible_frames = len.div_ceil(FRAME_BYTES as u64)..=len;
-        if len > MAX_BLOCK_BYTES || !possible_frames.contains(&frames.into()) {
+        let stored_len = self.stored_len.get();
+        let possible_frames = len.div_ceil(FRAME_BYTES as u64)..=stored_len;
+        if len > MAX_BLOCK_BYTES || stored_len > len || !possible_frames.contains(&frames.into()) {
             return None;
         }
         Some(BlockRecord {
@@ -211,8 +226,14 @@ impl Header {
                 len,
                 created_secs: self.created_secs.get(),
                 level: StorageLevel::from_bytes(self.level)?,
+                attributes: Attributes::decode(self.flags, type_name)?,
             },
-            body: Body { offset: self.offset.get(), frames, checksum: self.checksum.get() },
+            body: Body {
+                offset: self.offset.get(),
+                stored_len,
+                frames,
+                checksum: self.checksum.get(),
+            },
         })
     }
 }

@@ -105,6 +105,10 @@ impl Access {
         Ok(marker.store)
     }
 
+    pub(super) fn is_released(&self) -> bool {
+        self.role != Role::Reader && self.lock.lock().is_none()
+    }
+
     /// Cleans up and unlocks. No I/O may be running.
     pub(super) fn release(&self) {
         let Some(lock) = self.lock.lock().take() else {

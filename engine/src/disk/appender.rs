@@ -9,16 +9,19 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::batch::{NewBlock, Purpose, tombstone_bytes};
-use super::{DataFile, DiskStore, Extent};
-use crate::codec::Tombstone;
+use super::{DataFile, DiskStore, Encoded, Extent};
+use crate::codec::{BlockMeta, FileNumber, Scope, Tombstone};
 use crate::limits::IO_DEPTH;
 use crate::retry::Retry;
 use crate::signal::Signal;
-use crate::{Error, Result};
+use crate::{Block, Compression, Error, Result};
+
+/// One round takes at most this many, so that blocks do not wait long behind a large removal.
+const TOMBSTONES_PER_ROUND: usize = 16_384;
 
 #[derive(Default)]
 pub(super) struct Appender {
-    queue: Mutex<Work>,
+    queue: Mutex<Queue>,
     has_work: Notify,
     /// Tombstones become durable in the order that they were queued, so two counts track them.
     queued_tombstones: AtomicU64,
@@ -28,37 +31,62 @@ pub(super) struct Appender {
 }
 
 #[derive(Default)]
-struct Work {
+struct Queue {
     blocks: VecDeque<Append>,
+    /// They stay here until they are written.
     tombstones: VecDeque<Tombstone>,
 }
 
 struct Append {
     block: NewBlock,
     purpose: Purpose,
-    done: Box<dyn FnOnce(NewBlock, Result<Extent>) + Send>,
+    done: Box<dyn FnOnce(Result<Extent>) + Send>,
+}
+
+impl Append {
+    fn finish(self, result: Result<Extent>) {
+        // Whoever learns of the result may count on the block's memory being free.
+        drop(self.block);
+        (self.done)(result);
+    }
 }
 
 impl Appender {
     pub(super) fn clear(&self) {
-        let work = std::mem::take(&mut *self.queue.lock());
-        drop(work);
+        let queue = std::mem::take(&mut *self.queue.lock());
+        drop(queue);
         self.retry.close();
         self.round_done.notify();
+    }
+
+    fn push(&self, append: Append) {
+        self.queue.lock().blocks.push_back(append);
+        self.has_work.notify_one();
     }
 }
 
 impl DiskStore {
-    /// Writes a block and calls `done` on a core, before its segment can be compacted.
+    /// Writes a whole block and calls `done` on a core, before its segment can be compacted.
     pub(crate) fn append(
-        &self,
-        block: NewBlock,
+        self: &Arc<Self>,
+        (meta, bytes): (BlockMeta, Block),
         purpose: Purpose,
-        done: impl FnOnce(NewBlock, Result<Extent>) + Send + 'static,
+        done: impl FnOnce(Result<Extent>) + Send + 'static,
     ) {
         let done = Box::new(done);
-        (self.appender.queue.lock().blocks).push_back(Append { block, purpose, done });
-        self.appender.has_work.notify_one();
+        if meta.attributes.compression() == Compression::None {
+            let block = NewBlock { meta, encoded: Encoded::whole(bytes) };
+            return self.appender.push(Append { block, purpose, done });
+        }
+        let store = Arc::clone(self);
+        self.spawn(async move {
+            match store.encode([bytes].into_iter()).await.map(|mut only| only.remove(0)) {
+                Ok(encoded) => {
+                    store.appender.push(Append { block: NewBlock { meta, encoded }, purpose, done })
+                }
+                Err(error) => done(Err(error)),
+            }
+        });
     }
 
     pub(crate) fn queue_tombstone(&self, tombstone: Tombstone) {
@@ -71,8 +99,9 @@ impl DiskStore {
 
     /// A tombstone is in `holder`, and is needed for as long as its target exists.
     pub(crate) fn count_tombstone(&self, holder: &Arc<DataFile>, tombstone: &Tombstone) {
-        if let Some(target) = self.file(tombstone.file) {
-            holder.add_tombstone(&target, tombstone_bytes(tombstone));
+        let target = self.file(tombstone.file);
+        if target.is_some() || tombstone.file == FileNumber::ELSEWHERE {
+            holder.add_tombstone(target.as_ref(), tombstone_bytes(tombstone));
         }
     }
 
@@ -92,29 +121,49 @@ impl DiskStore {
         appender.round_done.until_some(outcome).await
     }
 
+    /// Makes this folder's queued removals durable in `host`, so that their blocks stay removed even
+    /// if this folder is there again at the next open. They stay queued here too.
+    pub(crate) async fn sync_tombstones_in(&self, host: &Self) -> Result<()> {
+        let appender = &self.appender;
+        let (removals, queued): (Vec<_>, _) = {
+            let queue = appender.queue.lock();
+            let queued = appender.queued_tombstones.load(SeqCst);
+            let pending = (queued - appender.durable_tombstones.load(SeqCst)) as usize;
+            let newest =
+                queue.tombstones.iter().skip(queue.tombstones.len().saturating_sub(pending));
+            (newest.filter(|tombstone| tombstone.scope == Scope::Block).cloned().collect(), queued)
+        };
+        for removal in removals {
+            host.queue_tombstone(Tombstone { file: FileNumber::ELSEWHERE, ..removal });
+        }
+        host.sync_tombstones().await?;
+        appender.durable_tombstones.fetch_max(queued, SeqCst);
+        appender.round_done.notify();
+        Ok(())
+    }
+
     /// Whatever arrives during one round of writes goes into the next.
     pub(crate) async fn run_appender(self: Arc<Self>) {
         let appender = &self.appender;
-        let mut work = Work::default();
+        let mut blocks = VecDeque::new();
         loop {
-            {
+            let tombstones: Vec<_> = {
                 let mut queue = appender.queue.lock();
-                work.blocks.append(&mut queue.blocks);
-                work.tombstones.append(&mut queue.tombstones);
-            }
-            if work.blocks.is_empty() && work.tombstones.is_empty() {
+                blocks.append(&mut queue.blocks);
+                queue.tombstones.iter().take(TOMBSTONES_PER_ROUND).cloned().collect()
+            };
+            if blocks.is_empty() && tombstones.is_empty() {
                 appender.has_work.notified().await;
                 continue;
             }
-            let mut pause = None;
-            match self.write_round(&mut work).await {
-                Ok(()) => appender.retry.succeeded(),
-                Err(error) => {
-                    pause = appender.retry.failed(&error);
-                    for append in work.blocks.drain(..pause.map_or(0, |_| work.blocks.len())) {
-                        (append.done)(append.block, Err(error.clone()));
-                    }
+            let failure = self.write_round(&mut blocks, &tombstones).await.err();
+            let pause = failure.as_ref().and_then(|error| appender.retry.failed(error));
+            match (failure, pause) {
+                (None, _) => appender.retry.succeeded(),
+                (Some(error), Some(_)) => {
+                    blocks.drain(..).for_each(|append| append.finish(Err(error.clone())))
                 }
+                (Some(_), None) => {}
             }
             appender.round_done.notify();
             if let Some(pause) = pause {
@@ -123,55 +172,60 @@ impl DiskStore {
         }
     }
 
-    /// Writes a few batches at once, and leaves in `work` what did not fit or did not succeed.
-    async fn write_round(self: &Arc<Self>, work: &mut Work) -> Result<()> {
-        let (mut writes, mut appends) = (Vec::new(), Vec::new());
-        let mut taken_tombstones = 0;
-        let mut failure: Option<Error> = None;
-        // A tombstone whose target has gone is not needed.
-        let is_needed = |tombstone: &Tombstone| self.file(tombstone.file).is_some();
+    /// Those whose targets still exist, with their places.
+    fn needed<'a>(&self, tombstones: &'a [Tombstone]) -> Vec<(usize, &'a Tombstone)> {
+        let has_target = |file| file == FileNumber::ELSEWHERE || self.file(file).is_some();
+        tombstones.iter().enumerate().filter(|(_, tombstone)| has_target(tombstone.file)).collect()
+    }
+
+    /// Writes a few batches at once. What did not fit or did not succeed stays queued.
+    async fn write_round(
+        self: &Arc<Self>,
+        blocks: &mut VecDeque<Append>,
+        tombstones: &[Tombstone],
+    ) -> Result<()> {
+        let mut needed = self.needed(tombstones).into_iter().peekable();
+        let (mut writes, mut appends, mut failure) = (Vec::new(), Vec::new(), None::<Error>);
         while writes.len() < IO_DEPTH {
-            let rest = work.tombstones.range(taken_tombstones..);
-            taken_tombstones += rest.take_while(|tombstone| !is_needed(tombstone)).count();
-            let begun = match (work.tombstones.get(taken_tombstones), work.blocks.front()) {
-                (Some(tombstone), _) => self.begin(tombstone_bytes(tombstone), Purpose::Reclaim),
+            let begun = match (needed.peek(), blocks.front()) {
+                (Some((_, tombstone)), _) => {
+                    self.begin(tombstone_bytes(tombstone), Purpose::Reclaim)
+                }
                 (None, Some(append)) => self.begin(append.block.record_bytes(), append.purpose),
                 (None, None) => break,
             };
             let Ok(mut batch) = begun.await.map_err(|error| failure = Some(error)) else {
                 break;
             };
-            let rest = work.tombstones.range(taken_tombstones..);
-            let fits =
-                |tombstone: &&_| !is_needed(tombstone) || batch.try_push_tombstone(tombstone);
-            taken_tombstones += rest.take_while(fits).count();
+            while needed.next_if(|(_, tombstone)| batch.try_push_tombstone(tombstone)).is_some() {}
             let fits = |append: &&Append| {
-                batch.reserve(&append.block.meta.id, append.block.bytes.payload())
+                batch.reserve(
+                    &append.block.meta.id,
+                    append.block.meta.attributes,
+                    &append.block.encoded,
+                )
             };
-            let count = work.blocks.iter().take_while(fits).count();
-            let taken: Vec<_> = work.blocks.drain(..count).collect();
-            (taken.iter()).for_each(|append| batch.push(append.block.clone()));
+            let count = blocks.iter().take_while(fits).count();
+            let taken: Vec<_> = blocks.drain(..count).collect();
+            taken.iter().for_each(|append| batch.push(append.block.clone()));
             writes.push(batch.submit());
             appends.push(taken);
         }
-        let mut all_written = true;
+        let mut settled = needed.peek().map_or(tombstones.len(), |&(index, _)| index);
         for (result, taken) in join_all(writes).await.into_iter().zip(appends) {
             match result {
-                Ok(written) => {
-                    for (append, extent) in taken.into_iter().zip(written.extents()) {
-                        (append.done)(append.block, Ok(extent));
-                    }
-                }
+                Ok(written) => (taken.into_iter().zip(written.extents()))
+                    .for_each(|(append, extent)| append.finish(Ok(extent))),
                 Err(error) => {
-                    (all_written, failure) = (false, Some(error));
-                    work.blocks.extend(taken);
+                    (settled, failure) = (0, Some(error));
+                    blocks.extend(taken);
                 }
             }
         }
-        if all_written {
-            work.tombstones.drain(..taken_tombstones);
-            (self.appender.durable_tombstones).fetch_add(taken_tombstones as u64, SeqCst);
-        }
+        let mut queue = self.appender.queue.lock();
+        queue.tombstones.drain(..settled);
+        let durable = self.appender.queued_tombstones.load(SeqCst) - queue.tombstones.len() as u64;
+        self.appender.durable_tombstones.fetch_max(durable, SeqCst);
         failure.map_or(Ok(()), Err)
     }
 }

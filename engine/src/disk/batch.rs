@@ -9,29 +9,24 @@ use tokio::sync::MutexGuard;
 
 use super::log::Log;
 use super::segment::{Placement, Segment};
-use super::{DataFile, DiskStore, Extent, body_bytes, record_bytes};
+use super::{DataFile, DiskStore, Encoded, Extent, record_bytes};
 use crate::arena::Pool;
-use crate::block::Payload;
 use crate::codec::{
-    BlockMeta, BlockRecord, Body, Directory, DirectoryKind, FrameTable, Record, Scope, Tombstone,
+    Attributes, BlockMeta, BlockRecord, Body, Directory, DirectoryKind, Record, Scope, Tombstone,
 };
 use crate::limits::{PAGE_BYTES, round_up_to_page, takes_whole_pages};
 use crate::{Block, BlockId, Result};
 
-/// A whole block, with its frame table, on its way to disk.
+/// A whole block on its way to disk.
 #[derive(Clone)]
 pub(crate) struct NewBlock {
     pub(crate) meta: BlockMeta,
-    pub(crate) bytes: Block,
+    pub(crate) encoded: Encoded,
 }
 
 impl NewBlock {
-    fn frames(&self) -> &FrameTable {
-        &self.bytes.payload().frames
-    }
-
     pub(super) fn record_bytes(&self) -> u64 {
-        record_bytes(&self.meta.id, self.meta.len, self.frames().len())
+        self.encoded.record_bytes(&self.meta.id, self.meta.attributes)
     }
 }
 
@@ -103,17 +98,19 @@ impl<'a> Batch<'a> {
     }
 
     /// Sets room aside for a block, unless the batch is full.
-    pub(crate) fn reserve(&mut self, id: &BlockId, payload: &Payload) -> bool {
-        let bytes = record_bytes(id, payload.len, payload.frames.len());
-        let direct_bytes = match takes_whole_pages(payload.len) {
-            true => payload.len / PAGE_BYTES as u64 * PAGE_BYTES as u64,
-            false => 0,
-        };
+    pub(crate) fn reserve(
+        &mut self,
+        id: &BlockId,
+        attributes: Attributes,
+        encoded: &Encoded,
+    ) -> bool {
+        let (bytes, len) = (encoded.record_bytes(id, attributes), encoded.bytes.len());
+        let direct_bytes = if takes_whole_pages(len) { len - len % PAGE_BYTES as u64 } else { 0 };
         self.reserve_bytes(bytes, bytes - direct_bytes)
     }
 
     fn reserve_bytes(&mut self, bytes: u64, staged_bytes: u64) -> bool {
-        let sizes = self.store.folder.pool.sizes;
+        let sizes = self.store.folder.pool.sizes();
         let (total, staged) = (self.total_bytes + bytes, self.staged_bytes + staged_bytes);
         let is_modest = self.total_bytes < sizes.transfer_bytes() as u64
             && staged <= sizes.staged_bytes() as u64;
@@ -142,9 +139,9 @@ impl<'a> Batch<'a> {
     /// Gives the batch its place in the segment. The future writes it, and must run to its end.
     pub(crate) fn submit(self) -> impl Future<Output = Result<Written>> + Send + use<> {
         let Self { blocks, tombstones, .. } = self;
-        let ids = (blocks.iter().map(|block| &block.meta.id))
-            .chain(tombstones.iter().map(|tombstone| &tombstone.id));
-        let records_bytes = ids.map(Record::encoded_len).sum();
+        let ids = (blocks.iter().map(|block| (&block.meta.id, block.meta.attributes)))
+            .chain(tombstones.iter().map(|tombstone| (&tombstone.id, Attributes::default())));
+        let records_bytes = ids.map(|(id, attributes)| Record::encoded_len(id, attributes)).sum();
         let layout = Layout::new(&blocks, records_bytes);
         let placement = self.segment.place(layout.total_bytes, records_bytes);
         let (store, urgent) = (Arc::clone(self.store), self.purpose != Purpose::Spill);
@@ -157,8 +154,9 @@ impl<'a> Batch<'a> {
                 // Any of the records may have reached the disk all the same.
                 (blocks.iter())
                     .for_each(|block| store.cancel(&block.meta, file.number, Scope::Copy));
-                return Err(error);
+                return Err(store.folder.note_failure(error).await);
             }
+            store.folder.note_success();
             (tombstones.iter()).for_each(|tombstone| store.count_tombstone(file, tombstone));
             Ok(Written { placement, bodies })
         }
@@ -166,7 +164,7 @@ impl<'a> Batch<'a> {
 }
 
 pub(super) fn tombstone_bytes(tombstone: &Tombstone) -> u64 {
-    record_bytes(&tombstone.id, 0, 0)
+    record_bytes(&tombstone.id, Attributes::default(), 0, 0)
 }
 
 /// Where the parts of a batch go, relative to its start.
@@ -180,7 +178,7 @@ impl Layout {
     fn new(blocks: &[NewBlock], records_bytes: usize) -> Self {
         let mut sums = [0, 0];
         for block in blocks {
-            sums[usize::from(is_paged(block))] += body_bytes(block.meta.len, block.frames().len());
+            sums[usize::from(is_paged(block))] += block.encoded.body_bytes();
         }
         let directory_bytes = (Directory::HEADER_BYTES + records_bytes) as u64;
         let staged_bytes = round_up_to_page(directory_bytes + sums[0]);
@@ -191,8 +189,8 @@ impl Layout {
         let mut cursors = [start + self.directory_bytes, start + self.staged_bytes];
         let place = |block: &NewBlock| {
             let cursor = &mut cursors[usize::from(is_paged(block))];
-            let body = block.frames().body_at(*cursor as u32);
-            *cursor += body_bytes(block.meta.len, block.frames().len());
+            let body = block.encoded.frames().body_at(*cursor as u32);
+            *cursor += block.encoded.body_bytes();
             body
         };
         blocks.iter().map(place).collect()
@@ -213,20 +211,21 @@ impl Layout {
         let header =
             directory.header(placement.segment.file.origin(placement.range.start), records);
         let packed = || blocks.iter().filter(|block| !is_paged(block));
-        pool.count_copy(packed().map(|block| block.meta.len).sum());
-        let bodies =
-            packed().flat_map(|block| block.bytes.chunks().chain([block.frames().encoded()]));
+        pool.count_copy(packed().map(|block| block.encoded.bytes.len()).sum());
+        let bodies = packed().flat_map(|block| {
+            block.encoded.bytes.chunks().chain([block.encoded.frames().encoded()])
+        });
         let staged = [&header[..], records].into_iter().chain(bodies);
         let mut parts = vec![pool.stage(self.staged_bytes as usize, staged)?];
         for block in blocks.iter().filter(|block| is_paged(block)) {
-            push_pages(pool, &block.bytes, block.frames().encoded(), &mut parts)?;
+            push_pages(pool, &block.encoded.bytes, block.encoded.frames().encoded(), &mut parts)?;
         }
         Ok(parts)
     }
 }
 
 fn is_paged(block: &NewBlock) -> bool {
-    takes_whole_pages(block.meta.len)
+    takes_whole_pages(block.encoded.bytes.len())
 }
 
 fn encode_records(

@@ -3,7 +3,7 @@
 use std::fs::{File, OpenOptions};
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
@@ -181,6 +181,14 @@ impl DataFile {
     ) -> Result<()> {
         let write = self.io().write(self.open().await?, offset, parts, durable);
         write.await.map_err(self.failed("write"))
+    }
+
+    /// A write to a file that someone has deleted succeeds, and stores nothing.
+    pub(super) fn check_linked(&self, descriptor: &File) -> Result<()> {
+        match descriptor.metadata().map_err(self.failed("write"))?.nlink() {
+            0 => Err(self.failed("write")(io::Error::from_raw_os_error(libc::ENOENT))),
+            _ => Ok(()),
+        }
     }
 
     /// Does nothing in a scratch folder.

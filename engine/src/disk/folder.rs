@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use super::access::{Access, Role};
 use super::descriptors::Descriptors;
+use super::health::Health;
 use super::space::Space;
 use crate::arena::Pool;
 use crate::io::{Backend, Io};
@@ -21,6 +22,7 @@ pub(crate) struct Folder {
     pub(super) pool: Arc<Pool>,
     pub(super) descriptors: Descriptors,
     pub(crate) space: Space,
+    pub(super) health: Health,
     pub(super) short_of_space: AtomicBool,
     /// Seals and unlinks that are running in the background.
     chores: AtomicUsize,
@@ -49,6 +51,7 @@ impl Folder {
             pool: Arc::clone(pool),
             descriptors: Descriptors::new(options.folders),
             space: Space::new(options.limit_bytes),
+            health: Health::default(),
             short_of_space: AtomicBool::new(false),
             chores: AtomicUsize::new(0),
             chore_done: Signal::default(),

@@ -58,7 +58,10 @@ impl DiskStore {
                 }
                 full => {
                     self.seal(full);
-                    *log = Log::Open(self.create_segment(needed, purpose).await?);
+                    match self.create_segment(needed, purpose).await {
+                        Ok(segment) => *log = Log::Open(segment),
+                        Err(error) => return Err(self.folder.note_failure(error).await),
+                    }
                 }
             }
         }

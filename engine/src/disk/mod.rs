@@ -10,8 +10,10 @@ mod appender;
 mod ballast;
 mod batch;
 mod descriptors;
+mod encode;
 mod file;
 mod folder;
+mod health;
 mod large;
 mod load;
 mod log;
@@ -31,7 +33,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 pub(crate) use access::Role;
-pub(crate) use batch::{NewBlock, Purpose};
+pub(crate) use batch::{Batch, NewBlock, Purpose};
+pub(crate) use encode::Encoded;
 pub(crate) use file::DataFile;
 pub(crate) use folder::{Folder, FolderOptions, Promise};
 pub(crate) use large::LargeFile;
@@ -41,8 +44,7 @@ pub(crate) use read::{DiskBlock, is_missing_file};
 pub(crate) use restore::Listed;
 
 use crate::BlockId;
-use crate::block::Payload;
-use crate::codec::{BlockMeta, Body, FileNumber, FrameTable, Record, Scope, Tombstone};
+use crate::codec::{Attributes, BlockMeta, Body, FileNumber, FrameTable, Record, Scope, Tombstone};
 use crate::limits::{FRAME_BYTES, PAGE_BYTES, round_up_to_page, takes_whole_pages};
 use appender::Appender;
 use log::Log;
@@ -56,6 +58,8 @@ pub(crate) struct Extent {
 
 pub(crate) struct DiskStore {
     pub(crate) folder: Arc<Folder>,
+    /// It stays as it was at the open, so that a block is refunded what it was promised.
+    most_packed_bytes: u64,
     files: Mutex<Files>,
     next_number: AtomicU64,
     log: tokio::sync::Mutex<Log>,
@@ -83,8 +87,8 @@ impl Files {
 }
 
 /// The bytes that a block takes in a segment, and in the index of that segment.
-fn record_bytes(id: &BlockId, len: u64, frames: u64) -> u64 {
-    body_bytes(len, frames).saturating_add(2 * Record::encoded_len(id) as u64)
+fn record_bytes(id: &BlockId, attributes: Attributes, len: u64, frames: u64) -> u64 {
+    body_bytes(len, frames).saturating_add(2 * Record::encoded_len(id, attributes) as u64)
 }
 
 /// The bytes of a block's frames and their table, with padding.
@@ -96,6 +100,7 @@ fn body_bytes(len: u64, frames: u64) -> u64 {
 impl DiskStore {
     pub(crate) fn new(folder: Arc<Folder>) -> Arc<Self> {
         Arc::new(Self {
+            most_packed_bytes: folder.pool.sizes().packed_bytes() as u64,
             folder,
             files: Mutex::default(),
             next_number: AtomicU64::new(1),
@@ -107,18 +112,17 @@ impl DiskStore {
 
     /// The largest block that goes into a segment.
     pub(crate) fn packed_bytes(&self) -> u64 {
-        (self.folder.pool.sizes.packed_bytes() as u64).min(self.folder.space.segment() / 4)
+        self.most_packed_bytes.min(self.folder.space.segment() / 4)
     }
 
     /// The space to set aside for a block.
-    pub(crate) fn space_for(&self, id: &BlockId, len: u64) -> u64 {
+    pub(crate) fn space_for(&self, id: &BlockId, attributes: Attributes, len: u64) -> u64 {
         let own_file = if len > self.packed_bytes() { 2 * PAGE_BYTES as u64 } else { 0 };
-        record_bytes(id, len, len.div_ceil(FRAME_BYTES as u64)).saturating_add(own_file)
+        record_bytes(id, attributes, len, len.div_ceil(FRAME_BYTES as u64)).saturating_add(own_file)
     }
 
-    /// The room that a block needs in a segment.
-    pub(crate) fn packed_space(&self, id: &BlockId, payload: &Payload) -> u64 {
-        record_bytes(id, payload.len, payload.frames.len())
+    pub(crate) fn space_of(&self, meta: &BlockMeta) -> u64 {
+        self.space_for(&meta.id, meta.attributes, meta.len)
     }
 
     pub(crate) fn file_count(&self) -> usize {
@@ -198,7 +202,12 @@ impl DiskStore {
 
 fn live_bytes(meta: &BlockMeta, extent: &Extent) -> u64 {
     match extent.file.kind {
-        FileKind::Large => large::file_bytes(meta.len, extent.body.frames.into()),
-        _ => record_bytes(&meta.id, meta.len, extent.body.frames.into()),
+        FileKind::Large => large::file_bytes(extent.body.stored_len, extent.body.frames.into()),
+        _ => record_bytes(
+            &meta.id,
+            meta.attributes,
+            extent.body.stored_len,
+            extent.body.frames.into(),
+        ),
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Buf;
 use futures_util::future::try_join;
 use futures_util::{StreamExt, stream};
 
@@ -39,27 +40,55 @@ impl DiskBlock {
     /// Reads the whole block into `buffer`, which is aligned as [`Alignment::of_block`] says.
     pub(crate) async fn read_whole(&self, mut buffer: Buffer) -> Result<Payload> {
         let len = self.meta.len;
-        let (buffer, frames) = if !takes_whole_pages(len) || self.skew(0) > 0 {
+        let (buffer, frames) = if self.extent.body.stored_len < len {
+            Box::pin(self.read_compressed(buffer)).await?
+        } else if !takes_whole_pages(len) || self.skew(0) > 0 {
             let (bytes, frames) = try_join(self.read_staged(0..len), self.read_table()).await?;
             self.check(frames.checker().finish(bytes.chunks()))?;
             let mut position = ChunkPosition::default();
             (bytes.chunks()).for_each(|chunk| buffer.copy_in(&mut position, chunk));
             self.pool().count_copy(len);
             (buffer, frames)
-        } else if len as usize <= self.pool().sizes.transfer_bytes() {
+        } else if len as usize <= self.pool().sizes().transfer_bytes() {
             let (buffer, frames) = try_join(self.read(0..len, buffer), self.read_table()).await?;
             self.check(frames.checker().finish(buffer.chunks()))?;
             (buffer, frames)
         } else {
             Box::pin(self.read_in_pieces(buffer)).await?
         };
-        Ok(Payload::new(Some(self.meta.id.clone()), buffer, len, frames))
+        let payload = Payload::new(Some(self.meta.id.clone()), buffer, len, frames.into_plain());
+        Ok(Payload { attributes: self.meta.attributes, ..payload })
+    }
+
+    async fn read_compressed(&self, mut buffer: Buffer) -> Result<(Buffer, FrameTable)> {
+        let frames = self.read_table().await?;
+        let spans: Vec<_> = frames.spans(self.pool().sizes().staged_bytes()).collect();
+        self.expand_into(&frames, spans, &mut buffer).await?;
+        Ok((buffer, frames))
+    }
+
+    /// Expands each span while the next ones are being read.
+    async fn expand_into(
+        &self,
+        frames: &FrameTable,
+        spans: Vec<Span>,
+        buffer: &mut Buffer,
+    ) -> Result<()> {
+        let read = |span: Span| async move { (self.read_staged(span.stored.clone()).await, span) };
+        let mut reads = stream::iter(spans).map(read).buffered(IO_DEPTH / 2);
+        let (compression, mut position) =
+            (self.meta.attributes.compression(), ChunkPosition::default());
+        while let Some((stored, span)) = reads.next().await {
+            let emit = |frame: &[u8]| buffer.copy_in(&mut position, frame);
+            self.check(frames.expand(&span, compression, stored?.chunk(), emit))?;
+        }
+        Ok(())
     }
 
     /// Checks each piece while the next ones are being read.
     async fn read_in_pieces(&self, mut unread: Buffer) -> Result<(Buffer, FrameTable)> {
         let frames = self.read_table().await?;
-        let (len, piece_bytes) = (self.meta.len, self.pool().sizes.transfer_bytes());
+        let (len, piece_bytes) = (self.meta.len, self.pool().sizes().transfer_bytes());
         let mut whole = unread.split_off(unread.capacity());
         let reads = (0..len).step_by(piece_bytes).map(move |start| {
             let rest = unread.split_off(piece_bytes.min(unread.capacity()));
@@ -82,23 +111,37 @@ impl DiskBlock {
         if body.table_bytes() == 0 {
             return self.check(FrameTable::decode(&[], body, len));
         }
-        let bytes = Box::pin(self.read_staged(len..len + body.table_bytes())).await?;
-        self.check(FrameTable::decode(bytes::Buf::chunk(&bytes), body, len))
+        let bytes =
+            Box::pin(self.read_staged(body.stored_len..body.stored_len + body.table_bytes()))
+                .await?;
+        self.check(FrameTable::decode(bytes.chunk(), body, len))
     }
 
-    /// The size of the buffer that reading `range` of the block takes.
-    pub(crate) fn pages_bytes(&self, range: &Range<u64>) -> usize {
+    /// The size of the buffer that [`DiskBlock::read_span`] needs.
+    pub(crate) fn span_buffer_bytes(&self, span: &Span) -> usize {
+        match span.is_compressed() {
+            true => round_up_to_page(span.bytes.end - span.bytes.start) as usize,
+            false => self.pages_bytes(&span.stored),
+        }
+    }
+
+    fn pages_bytes(&self, range: &Range<u64>) -> usize {
         round_up_to_page(self.skew(range.start) + range.end - range.start) as usize
     }
 
-    /// Reads the frames of `span` into `buffer`, which has [`DiskBlock::pages_bytes`].
+    /// Reads the frames of `span` into `buffer`.
     pub(crate) async fn read_span(
         &self,
         frames: &FrameTable,
         span: &Span,
-        buffer: Buffer,
+        mut buffer: Buffer,
     ) -> Result<Block> {
-        let bytes = self.read_unaligned(span.bytes.clone(), buffer).await?;
+        if span.is_compressed() {
+            let pieces = frames.split(span, self.pool().sizes().staged_bytes()).collect();
+            Box::pin(self.expand_into(frames, pieces, &mut buffer)).await?;
+            return Ok(self.pool().freeze(buffer).slice(..span.bytes.end - span.bytes.start));
+        }
+        let bytes = self.read_unaligned(span.stored.clone(), buffer).await?;
         self.check(frames.span_checker(span).finish(bytes.chunks()))?;
         Ok(bytes)
     }
@@ -130,7 +173,12 @@ impl DiskBlock {
 
     /// A missing file is a lost block, not a mistyped path.
     pub(crate) fn explain(&self, error: Error) -> Error {
-        if error.is_file_missing() { self.corrupt(MISSING) } else { error }
+        let folder = &self.extent.file.folder;
+        match error.is_file_missing() {
+            true if folder.check_presence() => self.corrupt(MISSING),
+            true => Error::Lost { id: self.meta.id.clone(), dir: Arc::clone(folder.path()) },
+            false => error,
+        }
     }
 
     /// A buffer for [`DiskBlock::read_whole`] that does not come out of the budget.

@@ -62,7 +62,9 @@ impl DiskStore {
 
     /// A file or a tombstone has used `number`, so no new file may.
     pub(crate) fn skip_number(&self, number: FileNumber) {
-        (self.next_number).fetch_max(number.0.saturating_add(1), Relaxed);
+        if number != FileNumber::ELSEWHERE {
+            self.next_number.fetch_max(number.0 + 1, Relaxed);
+        }
     }
 
     /// Makes a loaded file ready for use by a writer.

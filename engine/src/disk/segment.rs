@@ -16,7 +16,7 @@ use crate::{Block, Error, Result};
 pub(super) struct Segment {
     pub(super) file: Arc<DataFile>,
     /// One descriptor for its whole life, so that no write error goes to another.
-    _descriptor: Arc<File>,
+    descriptor: Arc<File>,
     capacity_bytes: u64,
     progress: Mutex<Progress>,
     changed: Signal,
@@ -51,7 +51,7 @@ impl Segment {
     pub(super) fn new(file: Arc<DataFile>, descriptor: Arc<File>, room: Range<u64>) -> Self {
         Self {
             file,
-            _descriptor: descriptor,
+            descriptor,
             capacity_bytes: room.end,
             progress: Mutex::new(Progress {
                 end: room.start,
@@ -116,7 +116,10 @@ impl Placement {
         let durable = segment.file.folder.is_durable();
         // With nothing else to share a sync with, one durable write beats a write and a sync.
         let alone = durable && urgent && self.synced == range.start;
-        let write = async { segment.file.write(range.start, parts?, alone).await };
+        let write = async {
+            segment.file.write(range.start, parts?, alone).await?;
+            segment.file.check_linked(&segment.descriptor)
+        };
         if let Err(error) = write.await {
             segment.update(|progress| progress.fail(error));
         }

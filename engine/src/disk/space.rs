@@ -73,6 +73,10 @@ impl Space {
         self.used_bytes.load(Relaxed)
     }
 
+    pub(crate) fn promised(&self) -> u64 {
+        self.promised_bytes.load(Relaxed)
+    }
+
     pub(crate) fn live(&self) -> u64 {
         self.live_bytes.load(Relaxed)
     }
@@ -84,12 +88,12 @@ impl Space {
     }
 
     pub(crate) fn left(&self) -> u64 {
-        (self.for_puts()).saturating_sub(self.used() + self.promised_bytes.load(Relaxed))
+        (self.for_puts()).saturating_sub(self.used() + self.promised())
     }
 
     /// What would be left if every dead byte were reclaimed.
     pub(crate) fn left_at_best(&self) -> u64 {
-        (self.for_puts()).saturating_sub(self.live() + self.promised_bytes.load(Relaxed))
+        (self.for_puts()).saturating_sub(self.live() + self.promised())
     }
 
     pub(super) fn try_promise(&self, bytes: u64) -> bool {

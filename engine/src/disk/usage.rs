@@ -90,14 +90,14 @@ impl DataFile {
         usage.phase == Phase::Sealed && 2 * usage.live_bytes() <= usage.size_bytes
     }
 
-    /// Counts a tombstone in this file as live until `target` is retired.
-    pub(super) fn add_tombstone(self: &Arc<Self>, target: &Arc<Self>, bytes: u64) {
-        if Arc::ptr_eq(self, target) {
+    /// Counts a tombstone in this file as live until `target` is retired, or else for good.
+    pub(super) fn add_tombstone(self: &Arc<Self>, target: Option<&Arc<Self>>, bytes: u64) {
+        if target.is_some_and(|target| Arc::ptr_eq(self, target)) {
             return;
         }
         self.usage.lock().tombstone_bytes += bytes;
         self.folder.space.live_bytes.fetch_add(bytes, Relaxed);
-        let mut usage = target.usage.lock();
+        let Some(mut usage) = target.map(|target| target.usage.lock()) else { return };
         if usage.phase == Phase::Retired {
             drop(usage);
             return self.remove_tombstones(bytes);

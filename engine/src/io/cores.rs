@@ -10,6 +10,7 @@ use futures_channel::oneshot;
 use futures_lite::FutureExt;
 use parking_lot::Mutex;
 use tokio::runtime::{self, Handle, Runtime};
+use tokio::sync::Semaphore;
 
 use super::signals::block_write_signals;
 use crate::host::thread_number;
@@ -40,12 +41,18 @@ pub(crate) struct Cores {
     pub(super) handles: Vec<Handle>,
     running: Mutex<Vec<(oneshot::Sender<()>, JoinHandle<()>)>>,
     next: AtomicUsize,
+    /// One permit for each core, so that heavy work keeps to the CPUs that the engine was given.
+    computing: Semaphore,
 }
 
 impl Cores {
     pub(super) fn start(count: usize) -> Result<Self> {
-        let mut cores =
-            Self { handles: Vec::new(), running: Mutex::default(), next: AtomicUsize::new(0) };
+        let mut cores = Self {
+            handles: Vec::new(),
+            running: Mutex::default(),
+            next: AtomicUsize::new(0),
+            computing: Semaphore::new(count),
+        };
         for core in 0..count {
             let failed = |source| Error::system("start a core thread", source);
             let (stop, stopped) = oneshot::channel::<()>();
@@ -98,6 +105,23 @@ impl Cores {
         let (reply, result) = oneshot::channel();
         self.handles[0].spawn_blocking(move || drop(reply.send(work())));
         Task(result)
+    }
+
+    /// Runs `work` on the core that serves this thread, where short jobs share their wake-ups.
+    pub(crate) fn spawn_near<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Task<T> {
+        self.spawn_on(home_core(self.len()), work)
+    }
+
+    /// Runs work that needs a CPU for long on a pool thread. Await it only on a core.
+    pub(crate) async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let _permit = self.computing.acquire().await;
+        self.spawn_blocking(work).await
     }
 
     /// Drops every task, and returns once the kernel has finished all I/O that was started.

@@ -61,7 +61,9 @@ impl Manager {
         let no_claims = || self.table.shards().all(|shard| shard.claims.is_empty());
         self.progress.until(no_claims).await;
         self.write_everything().await?;
-        for Disk { store, compacting, .. } in &self.disks {
+        for Disk { store, compacting, .. } in
+            self.disks.iter().filter(|disk| !disk.store.folder.is_lost())
+        {
             // The lock is never released, which keeps the compactor from starting again.
             std::mem::forget(compacting.lock().await);
             let tidy = async {
@@ -90,7 +92,9 @@ impl Manager {
             let residents = shard.drain().filter_map(|entry| entry.resident);
             residents.for_each(|payload| self.memory.forget(&payload));
         }
+        self.map_indexes.clear();
         self.disks.iter().for_each(|disk| disk.store.release());
+        self.drop_discarded();
         self.progress.notify();
     }
 }

@@ -9,14 +9,15 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use rustix::time::{ClockId, clock_gettime};
 
+use super::put::Pin;
 use super::{Manager, count};
-use crate::arena::{Buffer, Pinned};
+use crate::arena::{Buffer, Objects, Pinned};
 use crate::block::Payload;
-use crate::codec::{BlockMeta, FrameTable, Generation, Scope};
-use crate::disk::{Extent, LargeFile, NewBlock, Promise, Purpose, Role};
+use crate::codec::{Attributes, BlockMeta, BlockType, FrameTable, Generation, Scope};
+use crate::disk::{Extent, LargeFile, Promise, Purpose, Role};
 use crate::io::Task;
 use crate::table::{DiskCopy, Entry, Shard};
-use crate::{Block, BlockId, Error, Result, Source, StorageLevel};
+use crate::{Block, BlockId, Error, PutOptions, Result, Source, StorageLevel};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mode {
@@ -30,8 +31,30 @@ pub(crate) enum Mode {
 pub(crate) struct Put {
     pub(crate) id: BlockId,
     pub(crate) level: StorageLevel,
+    pub(crate) attributes: Attributes,
     pub(crate) mode: Mode,
-    pub(super) hash: u64,
+    wants_pin: bool,
+    hash: u64,
+}
+
+impl Put {
+    pub(crate) fn of_type(self, block_type: BlockType) -> Self {
+        let (compression, evictable) =
+            (self.attributes.compression(), self.attributes.is_evictable());
+        Self { attributes: Attributes::new(compression, evictable, block_type), ..self }
+    }
+
+    /// Asks for the block to be pinned from before it is visible.
+    pub(crate) fn pinned(self) -> Self {
+        Self { wants_pin: true, ..self }
+    }
+
+    pub(crate) fn payload(&self, buffer: Buffer, len: u64, frames: FrameTable) -> Payload {
+        Payload {
+            attributes: self.attributes,
+            ..Payload::new(Some(self.id.clone()), buffer, len, frames)
+        }
+    }
 }
 
 /// The sole right to commit an id, until this is dropped.
@@ -45,12 +68,23 @@ struct Claim {
 }
 
 impl Manager {
-    pub(crate) fn new_put(&self, id: &BlockId, level: StorageLevel, mode: Mode) -> Put {
-        Put { id: id.clone(), level, mode, hash: self.table.hash(id) }
+    pub(crate) fn new_put(&self, id: &BlockId, options: PutOptions, mode: Mode) -> Put {
+        Put {
+            id: id.clone(),
+            level: options.level,
+            attributes: Attributes::new(
+                options.compression,
+                options.evictable,
+                BlockType::default(),
+            ),
+            mode,
+            wants_pin: false,
+            hash: self.table.hash(id),
+        }
     }
 
     /// Refuses a put that could not commit now, before it costs anything.
-    pub(super) fn check_put(&self, put: &Put) -> Result<()> {
+    pub(crate) fn check_put(&self, put: &Put) -> Result<()> {
         self.check_put_in(&mut self.table.shard(put.hash), put)
     }
 
@@ -93,33 +127,67 @@ impl Manager {
                 len,
                 created_secs,
                 level: put.level,
+                attributes: put.attributes,
             };
             Some(Ok(commit.take()?(&mut shard, meta)))
         };
         self.progress.until_some(attempt).await
     }
 
-    /// Commits a block that is whole in `buffer`. It has a promise exactly if its level has disk.
+    /// Commits a block that is whole in memory. It has a promise exactly if its level has disk.
     pub(super) async fn commit(
         self: &Arc<Self>,
         put: &Put,
-        (buffer, len, frames): (Buffer, u64, FrameTable),
+        payload: Payload,
         promise: Option<Promise>,
-    ) -> Result<()> {
-        let cached = put.level.uses_memory() && buffer.is_in(&self.pool.arena);
-        let payload = Payload::new(Some(put.id.clone()), buffer, len, frames);
+    ) -> Result<Pin> {
+        let cached = put.level.uses_memory() && self.is_in_budget(&payload.buffer);
         let payload = self.pool.slots.insert(payload);
+        let pin = put.wants_pin.then(|| payload.clone());
         // The block that a replace cancels may be durable, so its successor has to be.
         let must_last =
             put.mode == Mode::Replace && self.role != Role::Scratch && !put.id.is_temp();
         match promise {
             Some(promise) if must_last || !cached => {
-                let written = self.write_through(put, payload, cached, promise).await?;
-                written.await
+                Box::pin(self.commit_on_disk(put, payload, cached, promise)).await?;
             }
             promise => {
                 self.commit_in_memory(put, payload, promise).await?;
-                if must_last { self.sync_removals().await } else { Ok(()) }
+                if must_last {
+                    Box::pin(self.sync_removals()).await?;
+                }
+            }
+        }
+        self.drop_discarded();
+        Ok(pin)
+    }
+
+    /// Commits a block that has live objects and no bytes.
+    pub(crate) async fn put_objects(
+        self: &Arc<Self>,
+        put: &Put,
+        objects: Arc<Objects>,
+    ) -> Result<Pin> {
+        self.commit(put, Payload::of_objects(&put.id, objects, &self.pool.arena), None).await
+    }
+
+    async fn commit_on_disk(
+        self: &Arc<Self>,
+        put: &Put,
+        mut payload: Pinned<Payload>,
+        cached: bool,
+        mut promise: Promise,
+    ) -> Result<()> {
+        loop {
+            let (folder, len) = (promise.folder(), payload.len);
+            // With one folder there is nowhere else to try, and the memory is free that much sooner.
+            let spare = (self.disks.len() > 1).then(|| payload.clone());
+            match (self.write_through(put, payload, cached, promise).await?.await, spare) {
+                (Err(error), Some(spare)) => {
+                    (payload, promise) =
+                        (spare, self.promise_elsewhere(put, len, folder, error).await?);
+                }
+                (result, _) => return result,
             }
         }
     }
@@ -130,6 +198,9 @@ impl Manager {
         payload: Pinned<Payload>,
         promise: Option<Promise>,
     ) -> Result<()> {
+        // Objects that have no bytes are as large as they are in memory.
+        let objects = payload.objects.as_ref().filter(|_| !payload.has_bytes);
+        let len = objects.map_or(payload.len, |objects| objects.bytes() as u64);
         let commit = |shard: &mut Shard, meta| {
             let folder = promise.map(Promise::keep);
             if put.mode == Mode::Replace {
@@ -141,10 +212,11 @@ impl Manager {
                 resident: Some(payload.clone()),
                 disk: folder.map_or(DiskCopy::None, |folder| DiskCopy::Promised { folder }),
             };
+            self.evictables.touch(&entry.meta);
             shard.insert(put.hash, entry);
             folder.zip(Some(queued_bytes))
         };
-        if let Some((folder, queued_bytes)) = self.take_turn(put, payload.len, commit).await? {
+        if let Some((folder, queued_bytes)) = self.take_turn(put, len, commit).await? {
             self.spill_if_due(folder, queued_bytes);
         }
         Ok(())
@@ -160,17 +232,16 @@ impl Manager {
         let store = &self.disk(promise.folder()).store;
         let len = payload.len;
         let claim = self.claim(put, len, len as usize, promise).await?;
-        let bytes = Block::new(payload, Source::Memory);
-        let resident = cached.then(|| bytes.payload().clone());
+        let resident =
+            cached.then(|| self.without_bytes(&payload).unwrap_or_else(|| payload.clone()));
         if len > store.packed_bytes() {
-            let (file, frames) = (LargeFile::new(store), bytes.payload().frames.clone());
-            return Ok(self.finish_large(claim, file, frames, bytes, resident));
+            let file = LargeFile::new(store, put.attributes.compression());
+            return Ok(self.finish_large(claim, file, payload, resident));
         }
         let (reply, written) = Task::manual();
-        let meta = claim.meta.clone();
-        store.append(NewBlock { meta, bytes }, Purpose::Commit, move |block, extent| {
-            drop(block);
-            let _ = reply.send(claim.settle(extent, resident));
+        let block = (claim.meta.clone(), Block::new(payload, Source::Memory));
+        store.append(block, Purpose::Commit, move |extent| {
+            drop(reply.send(claim.settle(extent, resident)))
         });
         Ok(written)
     }
@@ -179,25 +250,28 @@ impl Manager {
     pub(super) async fn commit_large(
         self: &Arc<Self>,
         put: &Put,
-        file: LargeFile,
-        (rest, len, frames): (Block, u64, FrameTable),
+        len: u64,
+        (file, rest): (LargeFile, Payload),
         promise: Promise,
     ) -> Result<()> {
-        let claim = self.claim(put, len, rest.len() as usize, promise).await?;
-        self.finish_large(claim, file, frames, rest, None).await
+        let claim = self.claim(put, len, rest.len as usize, promise).await?;
+        let committed = self.finish_large(claim, file, self.pool.slots.insert(rest), None).await;
+        self.drop_discarded();
+        committed
     }
 
     fn finish_large(
         &self,
         claim: Claim,
         file: LargeFile,
-        frames: FrameTable,
-        rest: Block,
+        rest: Pinned<Payload>,
         resident: Option<Pinned<Payload>>,
     ) -> Task<()> {
         file.enlist();
         self.io.cores.spawn(async move {
-            let extent = file.finish(&claim.meta, &frames, rest).await;
+            let bytes = Block::new(rest.clone(), Source::Memory);
+            let extent = file.finish(&claim.meta, bytes, &rest.frames).await;
+            drop(rest);
             claim.settle(extent, resident)
         })
     }
@@ -244,6 +318,7 @@ impl Claim {
             manager.memory.admit(self.hash, payload, None);
         }
         let entry = Entry { meta: meta.clone(), resident, disk: extent.into() };
+        manager.evictables.touch(meta);
         shard.insert(self.hash, entry);
         Ok(())
     }

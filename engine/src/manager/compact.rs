@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 
 use super::{Disk, Manager, count};
 use crate::codec::{BlockRecord, Record, Scope};
-use crate::disk::{DataFile, DiskBlock, Extent, NewBlock, Promise, Purpose};
+use crate::disk::{DataFile, DiskBlock, Extent, Promise, Purpose};
 use crate::io::Task;
 use crate::limits::PAGE_BYTES;
 use crate::retry::Retry;
@@ -16,7 +16,7 @@ impl Manager {
     pub(super) async fn run_compactor(self: Arc<Self>, folder: u8) {
         let Disk { store, compacting, .. } = self.disk(folder);
         let retry = Retry::default();
-        loop {
+        while !store.folder.is_lost() {
             let step = async {
                 let _compacting = compacting.lock().await;
                 self.reclaim_some(folder).await
@@ -81,21 +81,39 @@ impl Manager {
                 if manager.reclaim_dead(folder).await? {
                     continue;
                 }
+                if manager.thin_evictables(folder, bytes) {
+                    horizon = None;
+                    continue;
+                }
                 if store.folder.space.left_at_best() < bytes {
                     return Ok(None);
                 }
                 // Blocks in flight count twice, as promised and as written, until they settle.
-                let Some(horizon) = horizon else {
+                let Some(newest) = horizon else {
                     manager.write_everything().await?;
                     horizon = Some(store.seal_if_wasteful().await);
                     continue;
                 };
-                match store.wasteful_segment(horizon) {
+                // Padding can keep a folder from ever having what it should have at best.
+                let more = store.folder.space.left_at_best().saturating_add(bytes);
+                match store.wasteful_segment(newest) {
                     Some(segment) => manager.compact(segment).await?,
+                    None if manager.thin_evictables(folder, more) => horizon = None,
                     None => return Ok(None),
                 }
             }
         })
+    }
+
+    /// Drops evictable blocks so that reclaiming can free `bytes`, unless even all of them would not
+    /// do. It drops a tenth of the folder more, or compaction would copy full segments for crumbs.
+    fn thin_evictables(&self, folder: u8, bytes: u64) -> bool {
+        let space = &self.disk(folder).store.folder.space;
+        let (count, evictable_bytes) = self.evictables.total();
+        let most_bytes = space.left_at_best() + evictable_bytes + (count * PAGE_BYTES) as u64;
+        let goal_bytes = bytes.saturating_add(space.capacity() / 10);
+        most_bytes.min(space.capacity()) >= bytes
+            && self.drop_evictables(|| space.left_at_best() >= goal_bytes)
     }
 
     async fn compact(self: &Arc<Self>, segment: Arc<DataFile>) -> Result<()> {
@@ -148,7 +166,7 @@ impl Manager {
                 }
                 Record::Block(_) => {}
             }
-            if group_bytes >= self.pool.sizes.transfer_bytes() {
+            if group_bytes >= self.pool.sizes().transfer_bytes() {
                 (self.move_blocks(segment, std::mem::take(&mut group), moved)).await?;
                 group_bytes = 0;
             }
@@ -181,12 +199,10 @@ impl Manager {
             else {
                 continue;
             };
-            let block = NewBlock {
-                meta: record.meta.clone(),
-                bytes: Block::new(self.pool.slots.insert(payload), Source::Disk),
-            };
+            let block =
+                (record.meta.clone(), Block::new(self.pool.slots.insert(payload), Source::Disk));
             let (manager, (reply, write)) = (Arc::clone(self), Task::manual());
-            self.store_of(segment).append(block, Purpose::Reclaim, move |_, copy| {
+            self.store_of(segment).append(block, Purpose::Reclaim, move |copy| {
                 let _ = reply.send(copy.map(|copy| manager.switch_to(record, copy)));
             });
             writes.push(write);

@@ -1,22 +1,20 @@
-//! Streaming a block, or a range of it, within the budget.
+//! Streaming blocks, or ranges of them, within the budget.
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::ops::{Bound, Range, RangeBounds};
+use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use futures_lite::FutureExt;
 
+use super::Manager;
 use super::get::Found;
-use super::{Manager, count};
-use crate::arena::Buffer;
+use super::part::{DiskPart, Part};
 use crate::block::resolve_range;
-use crate::codec::{FrameTable, Span};
-use crate::disk::{DiskBlock, Role};
+use crate::codec::BlockType;
 use crate::io::Task;
-use crate::limits::{FRAME_BYTES, IO_DEPTH};
+use crate::limits::{FRAME_BYTES, GET_MANY_DEPTH, IO_DEPTH};
 use crate::memory::Reach;
 use crate::{Block, BlockId, Error, ReadOptions, Result};
 
@@ -32,8 +30,12 @@ impl Stream {
     /// The size of its next transfer, and how many it may have running. All streams together aim
     /// for an eighth of the budget.
     pub(super) fn share(&self) -> (usize, usize) {
-        let sizes = self.0.pool.sizes;
-        let window_bytes = sizes.budget_bytes / 8 / self.0.streams.load(Relaxed);
+        self.share_within(usize::MAX)
+    }
+
+    fn share_within(&self, max_bytes: usize) -> (usize, usize) {
+        let sizes = self.0.pool.sizes();
+        let window_bytes = max_bytes.min(sizes.budget_bytes / 8 / self.0.streams.load(Relaxed));
         let frames = (window_bytes / 2).min(sizes.transfer_bytes()) / FRAME_BYTES;
         let piece_bytes = frames.max(1) * FRAME_BYTES;
         (piece_bytes, (window_bytes / piece_bytes).clamp(1, IO_DEPTH))
@@ -46,163 +48,150 @@ impl Drop for Stream {
     }
 }
 
-/// The pieces of a range, in order.
-pub(crate) enum Download {
-    Memory(Option<Block>),
-    Disk(Box<ReadAhead>),
+/// The pieces of some parts, in order.
+pub(crate) struct Download {
+    /// The bytes of all the parts.
+    pub(crate) len: u64,
+    /// What has not been started.
+    parts: VecDeque<Part>,
+    /// Reads run and are checked on the cores, while the caller works on earlier pieces.
+    started: VecDeque<Piece>,
+    reading_bytes: usize,
+    prefetch_bytes: usize,
+    /// Set while there is anything to read from disk.
+    stream: Option<Stream>,
 }
 
-pub(crate) struct ReadAhead {
-    stream: Stream,
-    source: Arc<(DiskBlock, FrameTable)>,
-    range: Range<u64>,
-    /// The last span whose read was started.
-    started: Span,
-    /// Reads run and are checked on the cores, while the caller works on earlier pieces.
-    reads: VecDeque<Task<Block>>,
-    /// Keeps the bytes of a read-only engine's reader if the writer removes the file.
-    _descriptor: Option<Arc<File>>,
+enum Piece {
+    Ready(Block),
+    Reading(Task<Block>, usize),
 }
 
 impl Manager {
-    /// Returns the pieces and their total size.
+    /// With a `wanted` type, a block of any other is an error.
     pub(crate) async fn download(
         self: &Arc<Self>,
         id: &BlockId,
+        wanted: Option<BlockType>,
         options: &ReadOptions,
-    ) -> Result<Option<(Download, u64)>> {
+    ) -> Result<Option<Download>> {
         let hash = self.table.hash(id);
-        let start = |found| self.start_download(hash, id, found, options);
-        match self.look_up(hash, id)? {
-            None => Ok(None),
-            Some(Found::Disk(stored)) => self.follow(hash, stored, start).await,
-            Some(found) => start(found).await.map(Some),
+        let whole = |found| self.whole_part(hash, found, options);
+        let mut part = self.follow(hash, id, wanted, whole).await?;
+        if part.is_none() && wanted.is_none() {
+            part = self.view_part(id).await?;
+        }
+        let Some(part) = part else {
+            return Ok(None);
+        };
+        let (len, range) = (part.len(), resolve_range(&options.range, part.len()));
+        if range.start > range.end || range.end > len {
+            let end = (options.range.1 != Bound::Unbounded).then_some(range.end);
+            return Err(Error::OutOfRange { id: id.clone(), start: range.start, end, len });
+        }
+        Ok(Some(Download::new(self, [part.slice(range)].into(), options.prefetch_bytes)))
+    }
+
+    async fn whole_part(&self, hash: u64, found: Found, options: &ReadOptions) -> Result<Part> {
+        let stored = match found {
+            Found::Memory(block) => return Ok(Part::Memory(block)),
+            Found::Disk(stored) => stored,
+        };
+        let len = stored.meta.len;
+        // Caching reads the whole block before its first byte is handed out.
+        let is_cacheable = options.cache
+            && resolve_range(&options.range, len) == (0..len)
+            && stored.meta.level.uses_memory()
+            && len as usize <= self.pool.sizes().packed_bytes();
+        match is_cacheable.then(|| self.memory_for(hash, &stored)).flatten() {
+            Some(buffer) => self.read_into(hash, &stored, buffer).await.map(Part::Memory),
+            None => self.disk_part(stored).await,
         }
     }
-
-    async fn start_download(
-        self: &Arc<Self>,
-        hash: u64,
-        id: &BlockId,
-        found: Found,
-        options: &ReadOptions,
-    ) -> Result<(Download, u64)> {
-        let len = match &found {
-            Found::Memory(block) => block.len(),
-            Found::Disk(stored) => stored.meta.len,
-        };
-        let range = checked_range(id, &options.range, len)?;
-        let size = range.end - range.start;
-        let download = match found {
-            Found::Memory(block) => Download::Memory(Some(block.slice(range))),
-            Found::Disk(stored) => {
-                // Caching reads the whole block before its first byte is handed out.
-                let is_cacheable = options.cache
-                    && size == len
-                    && stored.meta.level.uses_memory()
-                    && len as usize <= self.pool.sizes.packed_bytes();
-                match is_cacheable.then(|| self.memory_for(hash, &stored)).flatten() {
-                    Some(buffer) => {
-                        Download::Memory(Some(self.read_into(hash, &stored, buffer).await?))
-                    }
-                    None => self.stream_from_disk(stored, range).await?,
-                }
-            }
-        };
-        Ok((download, size))
-    }
-
-    pub(super) async fn stream_from_disk(
-        self: &Arc<Self>,
-        stored: DiskBlock,
-        range: Range<u64>,
-    ) -> Result<Download> {
-        let descriptor = match self.role {
-            Role::Reader => {
-                Some((stored.extent.file.open().await).map_err(|error| stored.explain(error))?)
-            }
-            _ => None,
-        };
-        let frames = stored.read_table().await?;
-        count(&self.counters.disk_hits, 1);
-        Ok(Download::Disk(Box::new(ReadAhead {
-            stream: Stream::start(self),
-            source: Arc::new((stored, frames)),
-            range,
-            started: Span::default(),
-            reads: VecDeque::new(),
-            _descriptor: descriptor,
-        })))
-    }
-}
-
-fn checked_range(id: &BlockId, range: &impl RangeBounds<u64>, len: u64) -> Result<Range<u64>> {
-    let Range { start, end } = resolve_range(range, len);
-    if start <= end && end <= len {
-        return Ok(start..end);
-    }
-    Err(Error::OutOfRange {
-        id: id.clone(),
-        start,
-        end: (range.end_bound() != Bound::Unbounded).then_some(end),
-        len,
-    })
 }
 
 impl Download {
+    pub(super) fn new(
+        manager: &Arc<Manager>,
+        mut parts: VecDeque<Part>,
+        prefetch_bytes: u64,
+    ) -> Self {
+        parts.retain(|part| part.len() > 0);
+        let uses_disk = parts.iter().any(|part| matches!(part, Part::Disk(_)));
+        Self {
+            len: parts.iter().map(Part::len).sum(),
+            parts,
+            started: VecDeque::new(),
+            reading_bytes: 0,
+            prefetch_bytes: prefetch_bytes as usize,
+            stream: uses_disk.then(|| Stream::start(manager)),
+        }
+    }
+
     /// After an error it must not be polled again.
     pub(crate) fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Block>>> {
-        let ahead = match self {
-            Self::Memory(block) => return Poll::Ready(Ok(block.take())),
-            Self::Disk(ahead) => ahead,
-        };
-        ahead.start_reads()?;
-        let Some(read) = ahead.reads.front_mut() else {
-            *self = Self::Memory(None);
+        self.start_reads()?;
+        if let Some(Piece::Reading(read, bytes)) = self.started.front_mut() {
+            let block = ready!(read.poll(cx))?;
+            self.reading_bytes -= *bytes;
+            self.started[0] = Piece::Ready(block);
+        }
+        let Some(Piece::Ready(block)) = self.started.pop_front() else {
+            self.stream = None;
             return Poll::Ready(Ok(None));
         };
-        let piece = ready!(read.poll(cx));
-        ahead.reads.pop_front();
-        Poll::Ready(piece.map(Some))
+        Poll::Ready(Ok(Some(block)))
     }
-}
 
-impl ReadAhead {
-    fn start_reads(&mut self) -> Result<()> {
-        let manager = &self.stream.0;
-        let (stored, frames) = &*self.source;
-        let (piece_bytes, depth) = self.stream.share();
-        let next = |started: &Span, max_bytes| frames.next_span(started, &self.range, max_bytes);
-        while self.reads.len() < depth
-            && let Some(mut span) = next(&self.started, piece_bytes)
+    pub(crate) fn start_reads(&mut self) -> Result<()> {
+        while self.started.len() < GET_MANY_DEPTH
+            && let Some(part) = self.parts.pop_front()
         {
-            let pages_bytes = stored.pages_bytes(&span.bytes);
-            let buffer = match manager.allocate_pages(pages_bytes, Reach::Probation) {
-                Some(buffer) => buffer,
-                None if !self.reads.is_empty() => break,
-                // With the budget spoken for, it moves a frame at a time.
-                None => {
-                    span = next(&self.started, FRAME_BYTES).unwrap_or(span);
-                    let pages_bytes = stored.pages_bytes(&span.bytes);
-                    manager.stream_buffer(pages_bytes, pages_bytes)?
+            match (part, &self.stream) {
+                (Part::Memory(block), _) => self.started.push_back(Piece::Ready(block)),
+                (Part::Disk(mut part), Some(stream)) => {
+                    let read =
+                        start_read(stream, &mut part, self.reading_bytes, self.prefetch_bytes)?;
+                    if !part.is_started() {
+                        self.parts.push_front(Part::Disk(part));
+                    }
+                    let Some((read, bytes)) = read else { break };
+                    self.reading_bytes += bytes;
+                    self.started.push_back(Piece::Reading(read, bytes));
                 }
-            };
-            self.started = span.clone();
-            let read = read_span(Arc::clone(&self.source), span, self.range.clone(), buffer);
-            self.reads.push_back(manager.io.cores.spawn(read));
+                (Part::Disk(_), None) => unreachable!("a download with parts on disk has a stream"),
+            }
         }
         Ok(())
     }
 }
 
-async fn read_span(
-    source: Arc<(DiskBlock, FrameTable)>,
-    span: Span,
-    range: Range<u64>,
-    buffer: Buffer,
-) -> Result<Block> {
-    let (stored, frames) = &*source;
-    let bytes = stored.read_span(frames, &span, buffer).await?;
-    let Range { start, end } = span.bytes;
-    Ok(bytes.slice(range.start.max(start) - start..range.end.min(end) - start))
+/// Starts the next read of `part` and returns its size, unless enough is being read already.
+fn start_read(
+    stream: &Stream,
+    part: &mut DiskPart,
+    reading_bytes: usize,
+    prefetch_bytes: usize,
+) -> Result<Option<(Task<Block>, usize)>> {
+    let (manager, (piece_bytes, depth)) = (&stream.0, stream.share_within(prefetch_bytes));
+    let Some((mut span, mut bytes)) = part.next_span(piece_bytes) else {
+        return Ok(None);
+    };
+    let span_bytes = (span.bytes.end - span.bytes.start) as usize;
+    if reading_bytes > 0 && reading_bytes + span_bytes > piece_bytes * depth {
+        return Ok(None);
+    }
+    let buffer = match manager.allocate_pages(bytes, Reach::Probation) {
+        Some(buffer) => buffer,
+        None if reading_bytes > 0 => return Ok(None),
+        // With the budget spoken for, it moves a frame at a time.
+        None => {
+            (span, bytes) = part.next_span(FRAME_BYTES).unwrap_or((span, bytes));
+            manager.stream_buffer(bytes, bytes)?
+        }
+    };
+    let (cores, is_small) = (&manager.io.cores, bytes <= 4 * FRAME_BYTES && !span.is_compressed());
+    let bytes = (span.bytes.end - span.bytes.start) as usize;
+    let read = part.read(span, buffer);
+    Ok(Some((if is_small { cores.spawn_near(read) } else { cores.spawn(read) }, bytes)))
 }

@@ -8,6 +8,7 @@ use super::{Manager, count};
 use crate::arena::{Alignment, Buffer};
 use crate::limits::MEMORY_ENTRY_BYTES;
 use crate::memory::{Demand, Reach};
+use crate::retry::Since;
 use crate::table::DiskCopy;
 use crate::{Result, StorageLevel};
 
@@ -32,17 +33,15 @@ impl Manager {
         align: Alignment,
         level: StorageLevel,
     ) -> Result<Option<Buffer>> {
-        let spillers = || self.disks.iter().map(|disk| &disk.spiller.retry);
-        let since: Vec<_> = spillers().map(|retry| retry.now()).collect();
+        let since = self.spill_clocks();
         let attempt = || {
             // Read first: a write that ends after the attempt below must still count as running.
             let backlog_bytes = self.memory.unwritten_bytes() + self.committing_bytes.load(SeqCst);
-            let failure =
-                (spillers().zip(&since)).find_map(|(retry, &since)| retry.check(since).err());
+            let health = self.check_spills(&since);
             // A producer that outruns the disk waits for it. If it evicted warm blocks instead, it
             // would push them all out and be no faster.
-            let is_outrunning = backlog_bytes >= self.pool.sizes.backlog_bytes() + len
-                && !spillers().any(|retry| retry.is_failing());
+            let is_outrunning = backlog_bytes >= self.pool.sizes().backlog_bytes() + len
+                && !self.disks.iter().any(|disk| disk.spiller.retry.is_failing());
             let reach = match level.uses_disk() {
                 _ if is_outrunning => Reach::Probation,
                 true => Reach::Warm,
@@ -51,7 +50,7 @@ impl Manager {
             if let Some(buffer) = self.try_allocate(len, align, reach) {
                 return Some(Ok(Some(buffer)));
             }
-            if let Some(error) = failure.or(self.check_open().err()) {
+            if let Err(error) = health {
                 return Some(Err(error));
             }
             if backlog_bytes == 0 {
@@ -61,6 +60,19 @@ impl Manager {
             None
         };
         self.progress.until_some(attempt).await
+    }
+
+    pub(super) fn spill_clocks(&self) -> Vec<Since> {
+        self.disks.iter().map(|disk| disk.spiller.retry.now()).collect()
+    }
+
+    /// Fails a caller that has been waiting for spills `since` then, if they have failed.
+    pub(super) fn check_spills(&self, since: &[Since]) -> Result<()> {
+        self.disks
+            .iter()
+            .zip(since)
+            .try_for_each(|(disk, &since)| disk.spiller.retry.check(since))?;
+        self.check_open()
     }
 
     /// Memory for a block that does not have to be cached, at no warm block's expense.
@@ -101,7 +113,7 @@ impl Manager {
     }
 
     fn evict_and_allocate(&self, len: usize, align: Alignment, reach: Reach) -> Option<Buffer> {
-        let (arena, sizes) = (&self.pool.arena, self.pool.sizes);
+        let (arena, sizes) = (&self.pool.arena, self.pool.sizes());
         let (len, cost) = (align.round_up(len), align.round_up(len) + MEMORY_ENTRY_BYTES);
         // With a little more free than it needs, a block usually finds one hole that fits.
         let roomy_bytes = cost + (sizes.budget_bytes / 64).min(64 * len);
@@ -130,12 +142,15 @@ impl Manager {
         }
     }
 
-    /// Returns whether it evicted anything.
-    fn evict(&self, demand: Demand) -> bool {
+    /// Returns whether it freed anything.
+    pub(super) fn evict(&self, demand: Demand) -> bool {
+        if self.drop_discarded() {
+            return true;
+        }
         let victims = self.memory.victims(demand);
         let (evictions, mut dropped) = (victims.len() as u64, 0);
         for (hash, payload) in victims {
-            let Some(id) = &payload.id else { continue };
+            let id = payload.whole_id();
             let mut shard = self.table.shard(hash);
             // A remove that came in between has let go of the block already.
             let Some(entry) = shard.get(hash, id).filter(|entry| entry.holds(&payload)) else {
@@ -150,6 +165,7 @@ impl Manager {
         }
         count(&self.counters.evictions, evictions);
         count(&self.counters.dropped_blocks, dropped);
+        self.drop_discarded();
         evictions > 0
     }
 }

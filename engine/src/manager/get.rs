@@ -5,11 +5,14 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 
 use super::{Manager, count};
-use crate::arena::{Alignment, Buffer, prefetch};
+use crate::arena::{Alignment, AnyValues, Buffer, ChunkPosition, Objects, Pinned, prefetch};
+use crate::block::Payload;
+use crate::codec::{BlockType, FrameTable};
 use crate::disk::{DiskBlock, Role, is_missing_file};
 use crate::limits::GET_MANY_DEPTH;
 use crate::memory::Reach;
-use crate::{Block, BlockId, Result, Source};
+use crate::table::{Entry, Shard};
+use crate::{Block, BlockId, Error, Result, Source};
 
 /// A read-only engine looks at its folders this many times for a block that keeps being moved.
 const MAX_REFRESHES: usize = 8;
@@ -29,10 +32,10 @@ impl Manager {
         if let Some(block) = self.memory.find(hash, id) {
             return Ok(Some(block));
         }
-        match self.look_up(hash, id)? {
-            None => Ok(None),
+        match self.look_up(hash, id, None)? {
+            None if id.view().is_none() => Ok(None),
             Some(Found::Memory(block)) => Ok(Some(block)),
-            Some(Found::Disk(stored)) => Box::pin(self.get_from_disk(hash, stored)).await,
+            _ => Box::pin(self.get_slowly(hash, id)).await,
         }
     }
 
@@ -49,11 +52,11 @@ impl Manager {
             for (&hash, id) in hashes.iter().zip(group) {
                 let block = match self.memory.find(hash, id) {
                     Some(block) => Some(block),
-                    None => match self.look_up(hash, id)? {
-                        None => None,
+                    None => match self.look_up(hash, id, None)? {
+                        None if id.view().is_none() => None,
                         Some(Found::Memory(block)) => Some(block),
-                        Some(Found::Disk(stored)) => {
-                            on_disk.push((blocks.len(), hash, stored));
+                        _ => {
+                            on_disk.push((blocks.len(), hash));
                             None
                         }
                     },
@@ -65,8 +68,8 @@ impl Manager {
             }
         }
         if !on_disk.is_empty() {
-            let read = |(index, hash, stored)| async move {
-                (index, self.get_from_disk(hash, stored).await)
+            let read = |(index, hash): (usize, u64)| async move {
+                (index, self.get_slowly(hash, &ids[index]).await)
             };
             let mut reads = stream::iter(on_disk).map(read).buffer_unordered(GET_MANY_DEPTH);
             while let Some((index, block)) = reads.next().await {
@@ -76,67 +79,110 @@ impl Manager {
         Ok(blocks)
     }
 
-    pub(super) fn look_up(&self, hash: u64, id: &BlockId) -> Result<Option<Found>> {
+    /// Finds a block's bytes. With a `wanted` type, a block of any other is an error.
+    fn look_up(&self, hash: u64, id: &BlockId, wanted: Option<BlockType>) -> Result<Option<Found>> {
         let mut shard = self.table.shard(hash);
+        let Some(entry) = self.entry_to_read(&mut shard, hash, id, wanted)? else {
+            return Ok(None);
+        };
+        if let Some(payload) = entry.resident.as_ref().filter(|payload| payload.has_bytes) {
+            return Ok(Some(Found::Memory(self.memory.hit(hash, payload))));
+        }
+        if let Some(stored) = entry.on_disk() {
+            return Ok(Some(Found::Disk(stored)));
+        }
+        let objects = entry.resident.as_ref().and_then(|payload| payload.objects.clone());
+        drop(shard);
+        let encode = |objects: Arc<Objects>| self.copy_for_caller(&objects.values().encode(id)?);
+        Ok(objects.map(encode).transpose()?.map(Found::Memory))
+    }
+
+    /// Pins a block's live objects, if it has any and they are ones that `accept` can use.
+    pub(crate) fn objects(
+        &self,
+        id: &BlockId,
+        wanted: BlockType,
+        accept: impl Fn(&dyn AnyValues) -> bool,
+    ) -> Result<Option<Pinned<Payload>>> {
+        let hash = self.table.hash(id);
+        let mut shard = self.table.shard(hash);
+        let entry = self.entry_to_read(&mut shard, hash, id, Some(wanted))?;
+        let is_usable = |payload: &&Pinned<Payload>| {
+            payload.objects.as_ref().is_some_and(|objects| accept(objects.values()))
+        };
+        let payload = entry.and_then(|entry| entry.resident.as_ref()).filter(is_usable);
+        Ok(payload.inspect(|payload| payload.record_hit()).cloned())
+    }
+
+    fn entry_to_read<'a>(
+        &self,
+        shard: &'a mut Shard,
+        hash: u64,
+        id: &BlockId,
+        wanted: Option<BlockType>,
+    ) -> Result<Option<&'a Entry>> {
         let Some(entry) = shard.get(hash, id) else {
             return self.check_open().map(|()| None);
         };
-        Ok(match &entry.resident {
-            Some(payload) => Some(Found::Memory(self.memory.hit(hash, payload))),
-            None => entry.on_disk().map(Found::Disk),
-        })
+        let stored = entry.meta.attributes.block_type();
+        if let Some(wanted) = wanted.filter(|&wanted| wanted != stored) {
+            let (stored, wanted) = (stored.name().into(), wanted.name().into());
+            return Err(Error::WrongType { id: id.clone(), stored, wanted });
+        }
+        self.evictables.touch(&entry.meta);
+        Ok(Some(entry))
     }
 
-    async fn get_from_disk(
-        self: &Arc<Self>,
-        hash: u64,
-        stored: DiskBlock,
-    ) -> Result<Option<Block>> {
+    async fn get_slowly(self: &Arc<Self>, hash: u64, id: &BlockId) -> Result<Option<Block>> {
         let read = |found| async move {
             match found {
                 Found::Memory(block) => Ok(block),
-                Found::Disk(stored) => self.read_whole(hash, &stored).await,
+                Found::Disk(stored) => {
+                    let buffer = self.memory_for(hash, &stored);
+                    let buffer =
+                        buffer.map_or_else(|| self.caller_owned(stored.meta.len as usize), Ok)?;
+                    self.read_into(hash, &stored, buffer).await
+                }
             }
         };
-        self.follow(hash, stored, read).await
-    }
-
-    /// Calls `read` on a block, and again on its new place if another process has moved it.
-    pub(super) async fn follow<T, F: Future<Output = Result<T>>>(
-        self: &Arc<Self>,
-        hash: u64,
-        stored: DiskBlock,
-        read: impl Fn(Found) -> F,
-    ) -> Result<Option<T>> {
-        let id = stored.meta.id.clone();
-        let (mut found, mut refreshes) = (Found::Disk(stored), 0);
-        loop {
-            match read(found).await {
-                Err(error)
-                    if self.role == Role::Reader
-                        && is_missing_file(&error)
-                        && refreshes < MAX_REFRESHES => {}
-                result => return result.map(Some),
-            }
-            refreshes += 1;
-            self.refresh().await?;
-            let Some(again) = self.look_up(hash, &id)? else {
-                return Ok(None);
-            };
-            found = again;
+        match self.follow(hash, id, None, read).await? {
+            None => Box::pin(self.get_view(id)).await,
+            block => Ok(block),
         }
     }
 
-    async fn read_whole(&self, hash: u64, stored: &DiskBlock) -> Result<Block> {
-        let len = stored.meta.len;
-        let buffer = match self.memory_for(hash, stored) {
-            Some(buffer) => buffer,
-            None => {
-                count(&self.counters.caller_owned_bytes, len);
-                Buffer::on_heap(len as usize)?
+    /// Finds a block and calls `read` on it, and does both again if another process has moved it.
+    pub(super) async fn follow<T, F: Future<Output = Result<T>>>(
+        self: &Arc<Self>,
+        hash: u64,
+        id: &BlockId,
+        wanted: Option<BlockType>,
+        read: impl Fn(Found) -> F,
+    ) -> Result<Option<T>> {
+        let mut refreshes_left = if self.role == Role::Reader { MAX_REFRESHES } else { 0 };
+        loop {
+            let Some(found) = self.look_up(hash, id, wanted)? else {
+                return Ok(None);
+            };
+            match read(found).await {
+                Err(error) if refreshes_left > 0 && is_missing_file(&error) => refreshes_left -= 1,
+                result => return result.map(Some),
             }
-        };
-        self.read_into(hash, stored, buffer).await
+            self.refresh().await?;
+        }
+    }
+
+    /// Memory outside the budget, for a caller that asked for a whole block at once.
+    pub(super) fn caller_owned(&self, len: usize) -> Result<Buffer> {
+        count(&self.counters.caller_owned_bytes, len as u64);
+        Buffer::on_heap(len)
+    }
+
+    pub(crate) fn copy_for_caller(&self, bytes: &[u8]) -> Result<Block> {
+        let mut buffer = self.caller_owned(bytes.len())?;
+        buffer.copy_in(&mut ChunkPosition::default(), bytes);
+        let payload = Payload::new(None, buffer, bytes.len() as u64, FrameTable::default());
+        Ok(Block::new(self.pool.slots.insert(payload), Source::Memory))
     }
 
     /// Arena memory to read a whole block into, if the policy grants it.
@@ -146,7 +192,7 @@ impl Manager {
             Alignment::Page => self.allocate_pages(len, reach),
             Alignment::Line => self.try_allocate(len, Alignment::Line, reach),
         };
-        if len > self.pool.sizes.cached_bytes() {
+        if len > self.pool.sizes().cached_bytes() {
             return None;
         }
         allocate(Reach::Probation).or_else(|| {

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{Disk, Manager};
+use crate::id::Stretch;
 use crate::table::{DiskCopy, Entry};
 use crate::{BlockId, BlockInfo, FolderStats, Result, Stats, Tier};
 
@@ -17,7 +18,17 @@ fn describe(entry: &Entry) -> BlockInfo {
             (Some(_), _) => Tier::Memory,
         },
         created: entry.meta.created(),
+        compression: entry.meta.attributes.compression(),
+        evictable: entry.meta.attributes.is_evictable(),
+        type_name: Some(entry.meta.attributes.block_type().name())
+            .filter(|name| !name.is_empty())
+            .map(Into::into),
     }
+}
+
+fn is_lost(entry: &Entry) -> bool {
+    entry.resident.is_none()
+        && matches!(&entry.disk, DiskCopy::Stored { file, .. } if file.folder.is_lost())
 }
 
 impl Manager {
@@ -28,22 +39,39 @@ impl Manager {
         Ok(shard.get(hash, id).map(|entry| describe(entry)))
     }
 
+    pub(crate) fn contains(&self, id: &BlockId) -> Result<bool> {
+        let has = |id: &BlockId| {
+            let hash = self.table.hash(id);
+            self.table.shard(hash).get(hash, id).is_some()
+        };
+        let found = has(id) || id.view().is_some_and(|(output, _)| has(&output));
+        self.check_open().map(|()| found)
+    }
+
     pub(crate) fn list(&self, prefix: &str) -> Result<Vec<BlockInfo>> {
         let mut blocks = Vec::new();
-        for shard in self.table.shards() {
+        let stretches = Stretch::covering(prefix);
+        for mut shard in self.table.shards() {
             self.check_open()?;
-            let matching = shard.entries().filter(|entry| entry.meta.id.starts_with(prefix));
-            blocks.extend(matching.map(describe));
+            for id in shard.ids_with_prefix(prefix, &stretches) {
+                blocks.extend(shard.get(self.table.hash(&id), &id).map(|entry| describe(entry)));
+            }
         }
         blocks.sort_by_cached_key(|block| smol_str::SmolStr::new(&*block.id.text()));
         Ok(blocks)
     }
 
     pub(crate) fn stats(&self) -> Stats {
-        let (mut blocks, mut block_bytes) = (0, 0);
+        self.drop_discarded();
+        let any_lost =
+            self.disks.iter().filter(|disk| !disk.store.folder.check_presence()).count() > 0;
+        let (mut blocks, mut block_bytes, mut lost_blocks) = (0, 0, 0);
         for shard in self.table.shards() {
             blocks += shard.len() as u64;
             block_bytes += shard.block_bytes();
+            if any_lost {
+                lost_blocks += shard.entries().filter(|entry| is_lost(entry)).count() as u64;
+            }
         }
         let read = |counter: &AtomicU64| counter.load(Relaxed);
         Stats {
@@ -51,8 +79,9 @@ impl Manager {
             cores: self.io.cores.len(),
             blocks,
             block_bytes,
+            lost_blocks,
             memory_blocks: self.memory.len() as u64,
-            memory_budget_bytes: self.pool.sizes.budget_bytes as u64,
+            memory_budget_bytes: self.pool.sizes().budget_bytes as u64,
             memory_used_bytes: self.pool.arena.used_bytes() as u64,
             pinned_bytes: self.memory.pinned_bytes() as u64,
             unwritten_bytes: self.memory.unwritten_bytes() as u64,
@@ -76,6 +105,7 @@ fn folder_stats(Disk { store, .. }: &Disk) -> FolderStats {
     let folder = &store.folder;
     FolderStats {
         path: folder.path().to_path_buf(),
+        state: folder.state(),
         durable: folder.is_durable(),
         direct_io: folder.uses_direct_io(),
         files: store.file_count() as u64,

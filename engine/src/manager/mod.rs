@@ -3,13 +3,20 @@
 //! Locks are taken in this order: eviction, a shard of the table, then the memory store or a disk
 //! store.
 
+mod budget;
 mod close;
 mod commit;
 mod compact;
 mod download;
 mod evict;
+mod evictable;
+mod flights;
 mod get;
 mod inspect;
+mod map_indexes;
+mod overflow;
+mod part;
+mod placement;
 mod put;
 mod recover;
 mod remove;
@@ -17,25 +24,32 @@ mod spill;
 mod temps;
 mod upload;
 mod verify;
+mod views;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, ReentrantMutex};
 
 pub(crate) use commit::{Mode, Put};
 pub(crate) use download::Download;
+pub(crate) use flights::{Leader, Turn};
+pub(crate) use put::Pin;
 pub(crate) use upload::Upload;
+pub(crate) use views::map_output_type;
 
-use crate::arena::Pool;
+use crate::arena::{Buffer, Pool};
 use crate::disk::{DataFile, DiskStore, Role};
 use crate::io::Io;
 use crate::memory::MemoryStore;
 use crate::signal::Signal;
 use crate::table::Table;
 use crate::{Damage, Error, Result};
+use evictable::Evictables;
+use flights::Flights;
+use map_indexes::MapIndexes;
 use spill::Spiller;
 use temps::Temps;
 
@@ -47,6 +61,9 @@ pub(crate) struct Manager {
     disks: Vec<Disk>,
     role: Role,
     pub(crate) temps: Temps,
+    pub(crate) flights: Flights,
+    evictables: Evictables,
+    map_indexes: MapIndexes,
     /// Damage that opening found.
     damage: Mutex<Vec<Damage>>,
 
@@ -57,14 +74,17 @@ pub(crate) struct Manager {
     /// Held while a read-only engine looks at its folders again.
     refreshing: tokio::sync::Mutex<()>,
     /// Held from picking victims until their memory is free, so that nobody gives up in between.
-    evicting: Mutex<()>,
+    /// Evicted objects are dropped under it, and their `Drop` may call the engine.
+    evicting: ReentrantMutex<()>,
 
     next_generation: CachePadded<AtomicU64>,
-    next_folder: AtomicUsize,
+    next_folder: AtomicU32,
     /// The memory of blocks that are being written through to disk.
     committing_bytes: AtomicUsize,
     /// Readers and writers that are streaming through the disk, and share the memory for that.
     streams: AtomicUsize,
+    /// The same for map tasks.
+    pub(crate) shuffle_writers: AtomicUsize,
     /// A claim has ended, a write has finished, or writes have failed.
     progress: Signal,
     counters: CachePadded<Counters>,
@@ -109,13 +129,17 @@ impl Manager {
             disks: stores.into_iter().map(disk).collect(),
             role,
             temps: Temps::new(),
+            flights: Flights::default(),
+            evictables: Evictables::default(),
+            map_indexes: MapIndexes::default(),
+            shuffle_writers: AtomicUsize::new(0),
             damage: Mutex::default(),
             closing: AtomicBool::new(false),
             closed: Mutex::new(false),
             refreshing: tokio::sync::Mutex::default(),
-            evicting: Mutex::default(),
+            evicting: ReentrantMutex::default(),
             next_generation: CachePadded::default(),
-            next_folder: AtomicUsize::new(0),
+            next_folder: AtomicU32::new(0),
             committing_bytes: AtomicUsize::new(0),
             streams: AtomicUsize::new(0),
             progress: Signal::default(),
@@ -135,12 +159,21 @@ impl Manager {
         if self.role == Role::Reader {
             return Ok(());
         }
+        self.list_evictables();
         for Disk { store, .. } in &self.disks {
             store.start().await;
             store.spawn(Arc::clone(self).run_spiller(store.folder.index));
             store.spawn(Arc::clone(self).run_compactor(store.folder.index));
         }
         Ok(())
+    }
+
+    pub(crate) fn budget_bytes(&self) -> usize {
+        self.pool.arena.budget_bytes()
+    }
+
+    pub(crate) fn is_in_budget(&self, buffer: &Buffer) -> bool {
+        buffer.is_in(&self.pool.arena)
     }
 
     fn disk(&self, folder: u8) -> &Disk {

@@ -1,31 +1,39 @@
 //! A put whose bytes are all at hand.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Buf;
 
+use super::placement::Choice;
 use super::{Manager, Put, Upload};
-use crate::arena::{Alignment, ChunkPosition};
+use crate::arena::{Alignment, Buffer, ChunkPosition, Pinned};
+use crate::block::Payload;
 use crate::codec::Framer;
-use crate::disk::{DiskStore, Promise};
+use crate::disk::Promise;
 use crate::limits::FRAME_BYTES;
-use crate::{BlockId, Error, Result, StorageLevel};
+use crate::{BlockId, Compression, Error, Result, StorageLevel};
+
+/// The block in memory, if the put asked for a pin and the block went through memory whole.
+pub(crate) type Pin = Option<Pinned<Payload>>;
 
 impl Manager {
-    pub(crate) async fn put(self: &Arc<Self>, put: Put, mut data: impl Buf) -> Result<()> {
+    pub(crate) async fn put(self: &Arc<Self>, put: Put, mut data: impl Buf) -> Result<Pin> {
         self.check_put(&put)?;
         let len = data.remaining();
-        let promise = match put.level.uses_disk() {
-            true => Some(self.promise(&put.id, len as u64).await?),
+        let fits_memory = len <= self.largest_in_memory(put.level);
+        // How much disk a compressed block takes is known only once it is written.
+        let promise = match fits_memory || put.attributes.compression() == Compression::None {
+            true => self.promise_if_needed(&put, len as u64).await?,
             false => None,
         };
-        let buffer = match len <= self.largest_in_memory(put.level) {
+        let buffer = match fits_memory {
             true => self.allocate(len, Alignment::of_block(len), put.level).await?,
             false => None,
         };
         let Some(mut buffer) = buffer else {
-            let promise = promise.ok_or_else(|| self.memory_full(&put.id, len as u64))?;
+            if !put.level.uses_disk() {
+                return Err(self.memory_full(&put.id, len as u64));
+            }
             let upload = Upload::past_memory(Arc::clone(self), put, len as u64, promise);
             return Box::pin(upload.store(data)).await;
         };
@@ -45,12 +53,35 @@ impl Manager {
             data.advance(count);
             left -= count;
         }
-        (self.commit(&put, (buffer, len as u64, framer.finish()), promise)).await
+        self.commit(&put, put.payload(buffer, len as u64, framer.finish()), promise).await
     }
 
-    /// Above this size a block streams to disk, or at `MEMORY_ONLY` is refused.
-    pub(super) fn largest_in_memory(&self, level: StorageLevel) -> usize {
-        let sizes = self.pool.sizes;
+    /// Commits a block that the caller has built in memory from [`Manager::work_buffer`].
+    pub(crate) async fn put_built(self: &Arc<Self>, put: &Put, payload: Payload) -> Result<Pin> {
+        if !put.level.uses_disk() && !payload.buffer.is_in(&self.pool.arena) {
+            return Err(self.memory_full(&put.id, payload.len));
+        }
+        let promise = self.promise_if_needed(put, payload.len).await?;
+        self.commit(put, payload, promise).await
+    }
+
+    /// Memory in which to build a block: from the arena, unless that is all pinned.
+    pub(crate) async fn work_buffer(&self, len: usize) -> Result<Buffer> {
+        let level = StorageLevel::MEMORY_AND_DISK;
+        let buffer = self.allocate(len, Alignment::of_block(len), level).await?;
+        buffer.map_or_else(|| self.pool.staging(len), Ok)
+    }
+
+    async fn promise_if_needed(self: &Arc<Self>, put: &Put, len: u64) -> Result<Option<Promise>> {
+        match put.level.uses_disk() {
+            true => self.promise(put, len, Choice::Spread).await.map(Some),
+            false => Ok(None),
+        }
+    }
+
+    /// Above this size a block streams to disk, or without a disk is refused.
+    pub(crate) fn largest_in_memory(&self, level: StorageLevel) -> usize {
+        let sizes = self.pool.sizes();
         match (level.uses_memory(), level.uses_disk()) {
             (true, false) => sizes.budget_bytes,
             (true, true) => sizes.cached_bytes(),
@@ -58,57 +89,12 @@ impl Manager {
         }
     }
 
-    pub(super) fn memory_full(&self, id: &BlockId, size_bytes: u64) -> Error {
+    pub(crate) fn memory_full(&self, id: &BlockId, size_bytes: u64) -> Error {
         Error::MemoryFull {
             id: id.clone(),
             size_bytes,
-            budget_bytes: self.pool.sizes.budget_bytes as u64,
+            budget_bytes: self.pool.sizes().budget_bytes as u64,
             pinned_bytes: self.memory.pinned_bytes() as u64,
         }
-    }
-
-    /// Sets disk space aside for a block, in the next folder that has it.
-    pub(super) async fn promise(self: &Arc<Self>, id: &BlockId, len: u64) -> Result<Promise> {
-        let first = match self.disks.len() {
-            1 => 0,
-            count => self.next_folder.fetch_add(1, Relaxed) % count,
-        };
-        let (before, after) = self.disks.split_at(first);
-        let stores = || after.iter().chain(before).map(|disk| &disk.store);
-        let at_once = |store: &Arc<DiskStore>| store.folder.try_promise(store.space_for(id, len));
-        if let Some(promise) = stores().find_map(at_once) {
-            return Ok(promise);
-        }
-        let mut outcome = Err(Error::Closed);
-        for store in stores() {
-            outcome = Box::pin(self.promise_in(store, id, len, store.space_for(id, len))).await;
-            if outcome.is_ok() {
-                break;
-            }
-        }
-        outcome
-    }
-
-    /// Sets `bytes` aside in one folder for a block of `len`, compacting if that is what it takes.
-    pub(super) async fn promise_in(
-        self: &Arc<Self>,
-        store: &DiskStore,
-        id: &BlockId,
-        len: u64,
-        bytes: u64,
-    ) -> Result<Promise> {
-        let folder = &store.folder;
-        let promise = match folder.try_promise(bytes) {
-            Some(promise) => Some(promise),
-            None => self.make_room(folder.index, bytes).await?,
-        };
-        promise.ok_or_else(|| Error::DiskFull {
-            id: id.clone(),
-            size_bytes: len,
-            dir: Arc::clone(folder.path()),
-            left_bytes: folder.space.left(),
-            limit_bytes: (folder.space.limit_bytes)
-                .filter(|&limit| limit <= folder.space.capacity()),
-        })
     }
 }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::Manager;
+use super::{Disk, Manager};
 use crate::codec::Scope;
-use crate::disk::Extent;
+use crate::id::Stretch;
 use crate::table::{DiskCopy, Entry, Shard};
-use crate::{BlockId, Result};
+use crate::{BlockId, FolderState, Group, Result};
 
 impl Manager {
     /// Returns how many of the blocks existed.
@@ -16,6 +16,7 @@ impl Manager {
         for id in ids {
             removed += usize::from(self.remove_now(id)?);
         }
+        self.drop_discarded();
         // Even an id that was absent may be so only through a removal that is not durable yet.
         self.sync_removals().await?;
         for disk in self.disks.iter().filter(|disk| disk.store.folder.is_short_of_space()) {
@@ -23,6 +24,21 @@ impl Manager {
             let _ = self.relieve(disk.store.folder.index).await;
         }
         Ok(removed)
+    }
+
+    pub(crate) async fn remove_group(self: &Arc<Self>, group: &Group) -> Result<usize> {
+        let prefix = group.prefix()?;
+        let stretches = Stretch::covering(&prefix);
+        let mut ids = Vec::from_iter(group.head());
+        for shard in self.table.shards() {
+            ids.extend(
+                shard
+                    .ids_with_prefix(&prefix, &stretches)
+                    .into_iter()
+                    .filter(|id| group.admits(id)),
+            );
+        }
+        self.remove(&ids).await
     }
 
     /// Removes a block without waiting for anything.
@@ -44,35 +60,45 @@ impl Manager {
     /// that whoever finds the entry gone also finds its tombstone queued.
     pub(super) fn discard(&self, entry: Entry, scope: Scope) {
         let meta = &entry.meta;
+        self.evictables.remove(meta);
         if let Some(payload) = &entry.resident {
             self.memory.forget(payload);
         }
         let refund = |folder| {
             let store = &self.disk(folder).store;
-            store.folder.space.refund(store.space_for(&meta.id, meta.len));
+            store.folder.space.refund(store.space_of(meta));
         };
-        match entry.disk {
+        match &entry.disk {
             DiskCopy::None => {}
-            DiskCopy::Promised { folder } => refund(folder),
+            DiskCopy::Promised { folder } => refund(*folder),
             DiskCopy::Writing(file) => {
-                self.store_of(&file).cancel(meta, file.number, scope);
+                self.store_of(file).cancel(meta, file.number, scope);
                 refund(file.folder.index);
             }
-            DiskCopy::Stored { file, body } => {
-                let store = self.store_of(&file);
-                store.cancel(meta, file.number, scope);
-                store.abandon(meta, &Extent { file, body });
-            }
+            DiskCopy::Stored { file, .. } => self.store_of(file).cancel(meta, file.number, scope),
+        }
+        if let Some(extent) = entry.disk.extent() {
+            self.store_of(&extent.file).abandon(meta, &extent);
         }
         if entry.resident.is_some() {
             self.progress.notify();
         }
     }
 
-    /// Returns once every removal so far is durable.
+    /// Returns once every removal so far is durable: in the folder of its block, or if that is
+    /// failing, in another.
     pub(super) async fn sync_removals(&self) -> Result<()> {
-        for disk in &self.disks {
-            disk.store.sync_tombstones().await?;
+        for Disk { store, .. } in &self.disks {
+            let stand_in = || self.stand_in(store.folder.index);
+            let is_failing = store.folder.state() != FolderState::Healthy;
+            let host = match stand_in().filter(|_| is_failing) {
+                Some(host) => host,
+                None => match store.sync_tombstones().await {
+                    Ok(()) => continue,
+                    Err(error) => stand_in().ok_or(error)?,
+                },
+            };
+            store.sync_tombstones_in(host).await?;
         }
         Ok(())
     }

@@ -1,24 +1,24 @@
 //! Writing blocks behind their puts, and `flush`.
 //!
 //! A block stays in memory, out of eviction's reach, until its write is durable. So a failed write
-//! or sync loses nothing: the block is queued again and goes into another file.
+//! or sync loses nothing: the block is queued again and goes into another file, or another folder.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Notify, Semaphore};
 
 use super::{Disk, Manager, count};
 use crate::arena::Pinned;
 use crate::block::Payload;
 use crate::codec::BlockMeta;
-use crate::disk::{DataFile, Extent, LargeFile, NewBlock, Purpose};
-use crate::limits::IO_DEPTH;
+use crate::disk::{Batch, DataFile, Encoded, Extent, LargeFile, NewBlock, Purpose};
+use crate::limits::{IO_DEPTH, takes_whole_pages};
 use crate::memory::Arrival;
 use crate::retry::Retry;
 use crate::table::DiskCopy;
-use crate::{Block, Error, Result, Source};
+use crate::{Block, Compression, Error, Result, Source};
 
 /// The state of one folder's spill task.
 pub(super) struct Spiller {
@@ -43,6 +43,16 @@ impl Default for Spiller {
     }
 }
 
+impl Spiller {
+    pub(super) fn report(&self, error: Error) {
+        *self.failure.lock() = Some(error);
+        self.has_work.notify_one();
+    }
+}
+
+/// A block that has left its folder's queue, with its hash.
+type Taken = (u64, Pinned<Payload>);
+
 /// A block that is being written.
 struct Spill {
     hash: u64,
@@ -50,17 +60,15 @@ struct Spill {
     payload: Pinned<Payload>,
 }
 
-impl Spill {
-    fn bytes(&self) -> Block {
-        Block::new(self.payload.clone(), Source::Memory)
-    }
+fn bytes_of(payload: &Pinned<Payload>) -> Block {
+    Block::new(payload.clone(), Source::Memory)
 }
 
 impl Manager {
     /// Writing starts when half of the budget is used, so that blocks are on disk by the time that
     /// their memory is needed, and a working set that fits easily is never written.
     fn is_spill_due(&self, queued_bytes: usize) -> bool {
-        let sizes = self.pool.sizes;
+        let sizes = self.pool.sizes();
         queued_bytes >= sizes.transfer_bytes()
             && self.pool.arena.used_bytes() > sizes.budget_bytes / 2
     }
@@ -87,17 +95,22 @@ impl Manager {
     }
 
     pub(super) async fn write_everything(&self) -> Result<()> {
-        let since: Vec<_> = (self.disks.iter().map(|disk| disk.spiller.retry.now())).collect();
-        let moment = self.spill_everything();
-        for (Disk { store, spiller, .. }, since) in self.disks.iter().zip(since) {
-            let outcome = || match self.memory.is_written_through(store.folder.index, moment) {
-                // Closing empties the queues without writing them if it has to.
-                true if !spiller.retry.is_closed() => Some(Ok(())),
-                _ => spiller.retry.check(since).err().map(Err),
-            };
-            self.progress.until_some(outcome).await?;
+        let since = self.spill_clocks();
+        loop {
+            let redirections = self.memory.redirections();
+            let moment = self.spill_everything();
+            for (Disk { store, spiller, .. }, &since) in self.disks.iter().zip(&since) {
+                let outcome = || match self.memory.is_written_through(store.folder.index, moment) {
+                    // Closing empties the queues without writing them if it has to.
+                    true if !spiller.retry.is_closed() => Some(Ok(())),
+                    _ => spiller.retry.check(since).err().map(Err),
+                };
+                self.progress.until_some(outcome).await?;
+            }
+            if self.memory.redirections() == redirections {
+                return self.sync_removals().await;
+            }
         }
-        self.sync_removals().await
     }
 
     pub(super) async fn run_spiller(self: Arc<Self>, folder: u8) {
@@ -108,25 +121,49 @@ impl Manager {
                 self.recover_from_failure(folder).await;
                 continue;
             }
-            let urgent_through = Arrival(spiller.urgent_through.load(SeqCst));
-            let due = (self.memory.queued(folder)).filter(|queued| {
-                queued.arrival <= urgent_through || self.is_spill_due(queued.bytes)
+            let taken = self.take_due(folder);
+            let Some((_, first)) = taken.first() else {
+                drop(permit);
+                spiller.has_work.notified().await;
+                continue;
+            };
+            let (manager, is_large) = (Arc::clone(&self), first.len > store.packed_bytes());
+            store.spawn(async move {
+                let result = match is_large {
+                    true => manager.spill_large(folder, taken).await,
+                    false => manager.spill_small(folder, taken).await,
+                };
+                if let Err(error) = result {
+                    manager.disk(folder).spiller.report(error);
+                }
+                drop(permit);
             });
-            match due.map(|queued| queued.first) {
-                Some(first) if first.len > store.packed_bytes() => {
-                    self.spill_large(folder, &first, permit)
-                }
-                Some(first) => {
-                    if let Err(error) = self.spill_batch(folder, first, permit).await {
-                        *spiller.failure.lock() = Some(error);
-                    }
-                }
-                None => {
-                    drop(permit);
-                    spiller.has_work.notified().await;
-                }
-            }
         }
+    }
+
+    /// One large block or a batch of small ones from the front of the queue, if it is time.
+    fn take_due(&self, folder: u8) -> Vec<Taken> {
+        let Disk { store, spiller, .. } = self.disk(folder);
+        let urgent_through = Arrival(spiller.urgent_through.load(SeqCst));
+        let is_due = |(first, bytes)| first <= urgent_through || self.is_spill_due(bytes);
+        if !self.memory.queued(folder).is_some_and(is_due) {
+            return Vec::new();
+        }
+        let (sizes, packed_bytes) = (self.pool.sizes(), store.packed_bytes());
+        // What is left of the batch, counting a block that has to be copied as that much larger.
+        let mut room_bytes = None;
+        self.memory.start_writing(folder, |payload| {
+            let is_direct = takes_whole_pages(payload.len)
+                && payload.attributes.compression() == Compression::None;
+            let staged_bytes = if is_direct { 0 } else { payload.len as usize } + 128;
+            let bytes = (payload.len as usize)
+                .max(staged_bytes * sizes.transfer_bytes() / sizes.staged_bytes());
+            let room = room_bytes.unwrap_or(sizes.transfer_bytes());
+            let is_large = payload.len > packed_bytes;
+            let fits = room_bytes.is_none() || (bytes <= room && !is_large);
+            room_bytes = Some(if is_large { 0 } else { room.saturating_sub(bytes) });
+            fits
+        })
     }
 
     async fn recover_from_failure(&self, folder: u8) {
@@ -135,112 +172,112 @@ impl Manager {
         drop(spiller.writes.acquire_many(IO_DEPTH as u32).await);
         self.memory.requeue(folder);
         let failure = spiller.failure.lock().take();
-        if let Some(pause) = failure.and_then(|error| spiller.retry.failed(&error)) {
+        if self.evacuate(folder) {
+            self.spill_everything();
+            self.progress.notify();
+        }
+        if self.memory.queued(folder).is_some()
+            && let Some(pause) = failure.and_then(|error| spiller.retry.failed(&error))
+        {
             self.progress.notify();
             tokio::time::sleep(pause).await;
         }
     }
 
-    async fn spill_batch(
-        self: &Arc<Self>,
-        folder: u8,
-        first: Pinned<Payload>,
-        permit: OwnedSemaphorePermit,
-    ) -> Result<()> {
+    /// They usually make one batch, and two where a segment ends.
+    async fn spill_small(&self, folder: u8, taken: Vec<Taken>) -> Result<()> {
         let store = &self.disk(folder).store;
-        let first_bytes = (first.id.as_ref()).map_or(0, |id| store.packed_space(id, &first));
-        drop(first);
-        let mut batch = store.begin(first_bytes, Purpose::Spill).await?;
-        let packed_bytes = store.packed_bytes();
-        let taken = self.memory.start_writing(folder, |payload| {
-            payload.len <= packed_bytes
-                && (payload.id.as_ref()).is_some_and(|id| batch.reserve(id, payload))
-        });
-        let spills = self.start_spills(taken, batch.file());
-        for spill in &spills {
-            let (meta, bytes) = (spill.meta.clone(), spill.bytes());
-            batch.push(NewBlock { meta, bytes });
-        }
-        if !spills.is_empty() {
-            let (manager, write) = (Arc::clone(self), batch.submit());
-            store.spawn(async move {
-                match write.await {
-                    Ok(written) => manager.finish_spills(folder, spills, written.extents()),
-                    Err(error) => manager.fail_spills(folder, spills, error),
+        let encoded = store.encode(taken.iter().map(|(_, payload)| bytes_of(payload))).await?;
+        let mut blocks = taken.into_iter().zip(encoded).peekable();
+        while let Some(((_, first), encoded)) = blocks.peek() {
+            let first_bytes = encoded.record_bytes(first.whole_id(), first.attributes);
+            let mut batch = store.begin(first_bytes, Purpose::Spill).await?;
+            let mut spills = Vec::new();
+            let fits = |batch: &mut Batch, ((_, payload), encoded): &(Taken, Encoded)| {
+                batch.reserve(payload.whole_id(), payload.attributes, encoded)
+            };
+            while let Some((taken, encoded)) = blocks.next_if(|block| fits(&mut batch, block)) {
+                if let Some(spill) = self.start_spill(taken, batch.file()) {
+                    batch.push(NewBlock { meta: spill.meta.clone(), encoded });
+                    spills.push(spill);
                 }
-                drop(permit);
-            });
+            }
+            if !spills.is_empty() {
+                let written =
+                    batch.submit().await.inspect_err(|_| self.undo_spills(folder, &spills))?;
+                self.finish_spills(folder, spills, written.extents());
+            }
         }
         Ok(())
     }
 
-    fn spill_large(
-        self: &Arc<Self>,
-        folder: u8,
-        first: &Pinned<Payload>,
-        permit: OwnedSemaphorePermit,
-    ) {
-        let store = &self.disk(folder).store;
-        let file = LargeFile::new(store);
-        let taken = (self.memory).start_writing(folder, |payload| std::ptr::eq(payload, &**first));
-        let spills = self.start_spills(taken, file.enlist());
-        let manager = Arc::clone(self);
-        store.spawn(async move {
-            let Some(spill) = spills.first() else {
-                return file.withdraw();
+    async fn spill_large(&self, folder: u8, taken: Vec<Taken>) -> Result<()> {
+        for taken in taken {
+            let file = LargeFile::new(&self.disk(folder).store, taken.1.attributes.compression());
+            let Some(spill) = self.start_spill(taken, file.enlist()) else {
+                file.withdraw();
+                continue;
             };
-            match (file.finish(&spill.meta, &spill.payload.frames, spill.bytes())).await {
-                Ok(extent) => manager.finish_spills(folder, spills, [extent].into_iter()),
-                Err(error) => manager.fail_spills(folder, spills, error),
-            }
-            drop(permit);
-        });
+            let extent =
+                file.finish(&spill.meta, bytes_of(&spill.payload), &spill.payload.frames).await;
+            let spills = vec![spill];
+            let extent = extent.inspect_err(|_| self.undo_spills(folder, &spills))?;
+            self.finish_spills(folder, spills, [extent].into_iter());
+        }
+        Ok(())
     }
 
-    /// Notes in the table where each block is going, so that a remove knows which file to name in
-    /// its tombstone. Blocks that have been removed already are left out.
-    fn start_spills(&self, taken: Vec<(u64, Pinned<Payload>)>, file: &Arc<DataFile>) -> Vec<Spill> {
-        let start = |(hash, payload): (u64, Pinned<Payload>)| {
-            let mut shard = self.table.shard(hash);
-            let entry =
-                (shard.get(hash, payload.id.as_ref()?)).filter(|entry| entry.holds(&payload))?;
-            entry.disk = DiskCopy::Writing(Arc::clone(file));
-            let meta = entry.meta.clone();
-            Some(Spill { hash, meta, payload })
-        };
-        taken.into_iter().filter_map(start).collect()
+    /// Notes in the table where a block is going, so that a remove knows which file to name in its
+    /// tombstone. Returns `None` if it has been removed already.
+    fn start_spill(&self, (hash, payload): Taken, file: &Arc<DataFile>) -> Option<Spill> {
+        let mut shard = self.table.shard(hash);
+        let entry = shard.get(hash, payload.whole_id()).filter(|entry| entry.holds(&payload))?;
+        entry.disk = DiskCopy::Writing(Arc::clone(file));
+        Some(Spill { hash, meta: entry.meta.clone(), payload })
     }
 
     fn finish_spills(&self, folder: u8, spills: Vec<Spill>, extents: impl Iterator<Item = Extent>) {
         let Disk { store, spiller, .. } = self.disk(folder);
         let (mut promised_bytes, mut spilled_bytes) = (0, 0);
-        for (Spill { hash, meta, .. }, extent) in spills.iter().zip(extents) {
+        for (Spill { hash, meta, payload }, extent) in spills.iter().zip(extents) {
             spilled_bytes += meta.len;
-            match self.table.shard(*hash).current(*hash, &meta.id, meta.generation) {
-                Some(entry) => {
-                    promised_bytes += store.space_for(&meta.id, meta.len);
-                    store.adopt(meta, &extent);
-                    entry.disk = extent.into();
-                }
+            let mut shard = self.table.shard(*hash);
+            let Some(entry) = shard.current(*hash, &meta.id, meta.generation) else {
                 // The remove has queued its tombstone.
-                None => store.note_garbage(&extent.file),
+                store.note_garbage(&extent.file);
+                continue;
+            };
+            promised_bytes += store.space_of(meta);
+            store.adopt(meta, &extent);
+            entry.disk = extent.into();
+            if let Some(objects) = self.without_bytes(payload) {
+                self.memory.forget(payload);
+                self.memory.admit(*hash, &objects, None);
+                entry.resident = Some(objects);
             }
         }
         store.folder.space.refund(promised_bytes);
         count(&self.counters.spilled_bytes, spilled_bytes);
-        (self.memory).written(spills.into_iter().map(|spill| spill.payload));
+        self.memory.written(spills.into_iter().map(|spill| spill.payload));
         spiller.retry.succeeded();
         self.progress.notify();
     }
 
-    fn fail_spills(&self, folder: u8, spills: Vec<Spill>, error: Error) {
+    /// Once their bytes are on disk, live objects are all that memory needs to keep of a block.
+    pub(super) fn without_bytes(&self, payload: &Payload) -> Option<Pinned<Payload>> {
+        let objects = Arc::clone(payload.objects.as_ref()?);
+        Some(self.pool.slots.insert(Payload::of_objects(
+            payload.whole_id(),
+            objects,
+            &self.pool.arena,
+        )))
+    }
+
+    fn undo_spills(&self, folder: u8, spills: &[Spill]) {
         for Spill { hash, meta, .. } in spills {
-            if let Some(entry) = self.table.shard(hash).current(hash, &meta.id, meta.generation) {
+            if let Some(entry) = self.table.shard(*hash).current(*hash, &meta.id, meta.generation) {
                 entry.disk = DiskCopy::Promised { folder };
             }
         }
-        let spiller = &self.disk(folder).spiller;
-        *spiller.failure.lock() = Some(error);
-        spiller.has_work.notify_one();
     }
 }

@@ -6,32 +6,36 @@ use std::sync::Arc;
 use bytes::Buf;
 
 use super::download::Stream;
+use super::overflow::Overflow;
+use super::put::Pin;
 use super::{Manager, Put};
-use crate::Result;
-use crate::arena::{Alignment, Buffer, ChunkPosition};
+use crate::arena::{Alignment, Buffer, ChunkPosition, Objects};
 use crate::codec::Framer;
-use crate::disk::{LargeFile, Promise};
-use crate::limits::{FRAME_BYTES, MAX_SEGMENT_BYTES, PAGE_BYTES};
+use crate::disk::Promise;
+use crate::limits::{FRAME_BYTES, PAGE_BYTES};
+use crate::{Block, Result};
 
 pub(crate) struct Upload {
     manager: Arc<Manager>,
     pub(crate) put: Put,
     /// The size that the caller expects, or zero.
     pub(crate) hint_bytes: u64,
+    /// The same values as live objects, to be kept if the block stays in memory.
+    pub(crate) objects: Option<Arc<Objects>>,
     len: u64,
+    /// The frames of the bytes that have not gone to the file.
     framer: Framer,
     /// Full buffers that have not gone to the file.
     filled: Option<Buffer>,
     /// The buffer being filled, which is whole pages.
     current: Option<Buffer>,
     position: ChunkPosition,
-    promise: Option<Promise>,
+    /// Bytes before `position` that the framer has yet to see. Summing many small writes at once
+    /// costs a fraction of summing each.
+    unsummed_bytes: usize,
     /// Set once the block has given up on staying in memory.
     stream: Option<Stream>,
-    file: Option<LargeFile>,
-    /// How much of the block has gone to the file, and how much the file has space for.
-    streamed_bytes: u64,
-    allocated_bytes: u64,
+    overflow: Overflow,
 }
 
 impl Upload {
@@ -40,76 +44,113 @@ impl Upload {
             manager,
             put,
             hint_bytes: 0,
+            objects: None,
             len: 0,
             framer: Framer::default(),
             filled: None,
             current: None,
             position: ChunkPosition::default(),
-            promise: None,
+            unsummed_bytes: 0,
             stream: None,
-            file: None,
-            streamed_bytes: 0,
-            allocated_bytes: 0,
+            overflow: Overflow::default(),
         }
     }
 
-    /// For a block of known size that has disk space and cannot have memory.
-    pub(super) fn past_memory(manager: Arc<Manager>, put: Put, len: u64, promise: Promise) -> Self {
+    /// For a block of known size that cannot have memory.
+    pub(super) fn past_memory(
+        manager: Arc<Manager>,
+        put: Put,
+        len: u64,
+        promise: Option<Promise>,
+    ) -> Self {
         Self {
             hint_bytes: len,
-            promise: Some(promise),
+            overflow: Overflow::with_promise(promise),
             stream: Some(Stream::start(&manager)),
             ..Self::new(manager, put)
         }
     }
 
-    pub(super) async fn store(mut self, mut data: impl Buf) -> Result<()> {
-        while self.fill_from(&mut data) {
+    pub(super) async fn store(mut self, mut data: impl Buf) -> Result<Pin> {
+        self.write(&mut data).await?;
+        self.finish().await
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// Whether the block is still on course to stay in memory.
+    pub(crate) fn is_in_memory(&self) -> bool {
+        self.stream.is_none()
+    }
+
+    /// After an error, `data` has what was not taken.
+    pub(crate) async fn write(&mut self, data: &mut impl Buf) -> Result<()> {
+        while self.fill_from(data) {
             self.grow().await?;
         }
-        self.finish().await.map(drop)
+        Ok(())
     }
 
     /// The memory that the next bytes go into. When it is empty, call [`Upload::grow`].
+    #[inline]
     pub(crate) fn spare(&mut self) -> &mut [u8] {
-        (self.current.as_mut()).map_or(&mut [], |buffer| buffer.spare(self.position))
+        self.current.as_mut().map_or(&mut [], |buffer| buffer.spare(self.position))
     }
 
     /// Takes in the first `count` bytes of [`Upload::spare`].
+    #[inline]
     pub(crate) fn advance(&mut self, count: usize) {
-        let spare =
-            (self.current.as_ref()).map_or(&[][..], |buffer| buffer.bytes_at(self.position));
-        assert!(count <= spare.len(), "advanced past the spare memory of a writer");
-        if self.put.level.uses_disk() {
-            self.framer.update(&spare[..count]);
-        }
-        if let Some(buffer) = &self.current {
-            buffer.advance(&mut self.position, count);
-        }
+        let spare_bytes = self.spare().len();
+        assert!(count <= spare_bytes, "advanced past the spare memory of a writer");
         self.len += count as u64;
+        self.unsummed_bytes += count;
+        self.position.offset += count;
+        if count == spare_bytes || self.unsummed_bytes >= FRAME_BYTES / 4 {
+            self.sum();
+        }
+    }
+
+    /// Shows the framer the latest bytes while they are in the CPU's cache. They lie in one chunk.
+    fn sum(&mut self) {
+        let (Some(buffer), count) = (&self.current, std::mem::take(&mut self.unsummed_bytes))
+        else {
+            return;
+        };
+        self.position.offset -= count;
+        if self.put.level.uses_disk() {
+            self.framer.update(&buffer.bytes_at(self.position)[..count]);
+        }
+        buffer.advance(&mut self.position, count);
+    }
+
+    /// Makes the next byte start a frame, so that a read from there wastes nothing.
+    pub(crate) fn end_frame(&mut self) {
+        self.sum();
+        self.framer.end_frame();
     }
 
     /// Copies what there is room for, and says whether any of `data` is left.
+    #[inline]
     pub(crate) fn fill_from(&mut self, data: &mut impl Buf) -> bool {
-        loop {
+        while data.has_remaining() {
             let spare = self.spare();
-            // A frame at a time, so that the checksum finds the bytes in the CPU's cache.
             let count = spare.len().min(data.remaining()).min(FRAME_BYTES);
             if count == 0 {
-                return data.has_remaining();
+                return true;
             }
             data.copy_to_slice(&mut spare[..count]);
             self.advance(count);
         }
+        false
     }
 
     /// Replaces the current buffer, which is full, with an empty one.
     pub(crate) async fn grow(&mut self) -> Result<()> {
         if self.len == 0 {
             self.manager.check_put(&self.put)?;
-            if self.hint_bytes > 0 {
-                self.promise_for(self.hint_bytes).await?;
-            }
+            self.overflow.expect(&self.manager, &self.put, self.hint_bytes).await?;
         }
         self.manager.check_open()?;
         self.retire_current();
@@ -123,18 +164,19 @@ impl Upload {
                 return Err(self.manager.memory_full(&self.put.id, size_bytes));
             }
         }
-        let stream = (self.stream).get_or_insert_with(|| Stream::start(&self.manager));
-        let (piece_bytes, depth) = stream.share();
+        let (piece_bytes, depth) =
+            self.stream.get_or_insert_with(|| Stream::start(&self.manager)).share();
         if let Some(filled) = self.filled.take() {
-            let bytes = self.manager.pool.freeze(filled);
-            self.file_for(self.len, true).await?.append(&bytes, depth).await?;
-            self.streamed_bytes = self.len;
+            let (bytes, frames) =
+                (self.manager.pool.freeze(filled), std::mem::take(&mut self.framer).finish());
+            self.overflow.append(&self.manager, &self.put, (bytes, &frames), depth).await?;
         }
         self.current = Some(self.manager.stream_buffer(piece_bytes, PAGE_BYTES)?);
         Ok(())
     }
 
     fn retire_current(&mut self) {
+        self.sum();
         self.position = ChunkPosition::default();
         match (&mut self.filled, self.current.take()) {
             (Some(filled), Some(current)) => filled.append(current),
@@ -151,7 +193,7 @@ impl Upload {
             return Ok(None);
         }
         let wanted = match self.len.checked_sub(self.hint_bytes) {
-            Some(past_hint) => (past_hint as usize).min(manager.pool.sizes.transfer_bytes()),
+            Some(past_hint) => (past_hint as usize).min(manager.pool.sizes().transfer_bytes()),
             None => (self.hint_bytes - self.len) as usize,
         };
         let wanted = Alignment::Page.round_up(wanted.max(1));
@@ -163,105 +205,42 @@ impl Upload {
         }
     }
 
-    /// Has disk space set aside for a block of `len`, if the level needs any.
-    async fn promise_for(&mut self, len: u64) -> Result<()> {
-        let Self { manager, put, .. } = self;
-        match &mut self.promise {
-            None if put.level.uses_disk() => {
-                self.promise = Some(manager.promise(&put.id, len).await?)
-            }
-            None => {}
-            Some(promise) => {
-                let store = &manager.disk(promise.folder()).store;
-                let bytes = store.space_for(&put.id, len);
-                if bytes > promise.bytes() {
-                    let more = manager.promise_in(store, &put.id, len, bytes - promise.bytes());
-                    promise.merge(more.await?);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// The file, with space for `len` bytes. While `more` may follow, it is given space ahead: up
-    /// to the hint, or else as much again, unless the disk is too full for that.
-    async fn file_for(&mut self, len: u64, more: bool) -> Result<&mut LargeFile> {
-        if len > self.allocated_bytes {
-            let ahead = match self.hint_bytes {
-                _ if !more => len,
-                hint if hint >= len => hint,
-                _ => len + len.min(MAX_SEGMENT_BYTES as u64),
-            };
-            self.promise_for(len).await?;
-            self.allocated_bytes = if self.try_promise_for(ahead) { ahead } else { len };
-        }
-        let folder = self.promise.as_ref().map_or(0, Promise::folder);
-        let file =
-            (self.file).get_or_insert_with(|| LargeFile::new(&self.manager.disk(folder).store));
-        file.allocate(self.allocated_bytes).await?;
-        Ok(file)
-    }
-
-    fn try_promise_for(&mut self, len: u64) -> bool {
-        self.promise.as_mut().is_some_and(|promise| {
-            let store = &self.manager.disk(promise.folder()).store;
-            let more = store.space_for(&self.put.id, len).saturating_sub(promise.bytes());
-            (store.folder.try_promise(more)).is_some_and(|more| {
-                promise.merge(more);
-                true
-            })
-        })
-    }
-
-    /// Commits the block, and returns its size.
-    pub(crate) async fn finish(mut self) -> Result<u64> {
-        let len = self.len;
-        self.manager.check_put(&self.put)?;
-        self.promise_for(len).await?;
-        if self.file.is_some() {
-            // A put that waits for this one's claim should not wait for the whole file.
-            self.file_for(len, false).await?.settle(0).await?;
-        }
+    /// Gives up on a block that has no disk, and returns the bytes that it has taken.
+    pub(crate) fn abandon(mut self) -> Block {
         self.retire_current();
-        let rest = self.trimmed((len - self.streamed_bytes) as usize)?;
-        let Self { manager, put, mut promise, .. } = self;
-        if let Some(promise) = &mut promise {
-            promise.shrink_to(manager.disk(promise.folder()).store.space_for(&put.id, len));
-        }
-        let frames = self.framer.finish();
-        match (self.file, promise) {
-            (Some(file), Some(promise)) => {
-                let rest = manager.pool.freeze(rest).slice(..len - self.streamed_bytes);
-                (manager.commit_large(&put, file, (rest, len, frames), promise)).await?;
-            }
-            (_, promise) => manager.commit(&put, (rest, len, frames), promise).await?,
-        }
-        Ok(len)
+        let pool = &self.manager.pool;
+        pool.freeze(self.filled.unwrap_or_else(|| pool.arena.empty())).slice(..self.len)
+    }
+
+    pub(crate) async fn finish(mut self) -> Result<Pin> {
+        self.manager.check_put(&self.put)?;
+        self.retire_current();
+        let rest_bytes = self.len - self.overflow.streamed_bytes();
+        let rest = self.trimmed(rest_bytes as usize);
+        let Self { manager, put, overflow, objects, .. } = self;
+        let mut payload = put.payload(rest, rest_bytes, self.framer.finish());
+        payload.objects = objects;
+        overflow.commit(&manager, &put, payload).await
     }
 
     /// The buffer that holds the last `len` bytes, and no more memory than they need.
-    fn trimmed(&mut self, len: usize) -> Result<Buffer> {
+    fn trimmed(&mut self, len: usize) -> Buffer {
         let (pool, align) = (&self.manager.pool, Alignment::of_block(len));
+        let mut buffer = self.filled.take().unwrap_or_else(|| pool.arena.empty());
         // Cutting a small block out of a page would leave a hole that no writer can use.
         if align == Alignment::Line
             && self.stream.is_none()
             && let Some(mut exact) = self.manager.allocate_for_cache(len, align)
         {
-            let (mut position, mut left) = (ChunkPosition::default(), len);
-            for chunk in self.filled.iter().flat_map(Buffer::chunks) {
-                let count = chunk.len().min(left);
-                exact.copy_in(&mut position, &chunk[..count]);
-                left -= count;
-            }
+            let (bytes, mut position) = (pool.freeze(buffer), ChunkPosition::default());
+            bytes
+                .slice(..len as u64)
+                .chunks()
+                .for_each(|chunk| exact.copy_in(&mut position, chunk));
             pool.count_copy(len as u64);
-            self.filled = None;
-            return Ok(exact);
+            return exact;
         }
-        let Some(mut buffer) = self.filled.take() else {
-            return (pool.arena.allocate(0, align))
-                .ok_or_else(|| self.manager.memory_full(&self.put.id, 0));
-        };
         drop(buffer.split_off(align.round_up(len)));
-        Ok(buffer)
+        buffer
     }
 }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
-use super::Manager;
 use super::get::Found;
-use crate::disk::DiskBlock;
+use super::part::Part;
+use super::{Download, Manager};
+use crate::disk::{DiskBlock, Role, is_missing_file};
 use crate::limits::{FRAME_BYTES, GET_MANY_DEPTH};
 use crate::table::Entry;
-use crate::{Error, Result, Verification};
+use crate::{Damage, Error, Result, Verification};
 
 impl Manager {
     pub(crate) async fn verify(
@@ -32,10 +33,16 @@ impl Manager {
             let (small, large): (Vec<_>, Vec<_>) = (self.table.shard_at(shard).entries())
                 .filter_map(Entry::on_disk)
                 .partition(|stored| stored.meta.len <= FRAME_BYTES as u64);
-            let mut note = |outcome: Result<Option<u64>>| {
+            let mut note = |outcome: Result<u64>| {
                 match outcome {
-                    Ok(len) => report.bytes += len.unwrap_or(0),
+                    Ok(len) => report.bytes += len,
                     Err(Error::Corrupt(damage)) => found.push(*damage),
+                    Err(Error::Lost { id, dir }) => found.push(Damage {
+                        path: dir.to_path_buf(),
+                        offset: 0,
+                        id: Some(id),
+                        what: "its folder is lost".into(),
+                    }),
                     Err(error) => return Err(error),
                 }
                 report.blocks += 1;
@@ -44,7 +51,7 @@ impl Manager {
             let check_small = |stored| self.verify_block(stored, |_| {});
             let mut checks = stream::iter(small).map(check_small).buffer_unordered(GET_MANY_DEPTH);
             while let Some(outcome) = checks.next().await {
-                if let Ok(Some(len)) = outcome {
+                if let Ok(len) = outcome {
                     progress(len);
                 }
                 note(outcome)?;
@@ -59,26 +66,30 @@ impl Manager {
         Ok(report)
     }
 
-    /// Returns the block's size, or `None` if another process has removed it.
+    /// Returns the block's size, or zero if another process has removed it.
     async fn verify_block(
         self: &Arc<Self>,
         stored: DiskBlock,
         mut progress: impl FnMut(u64),
-    ) -> Result<Option<u64>> {
-        let start = |found| async move {
-            let Found::Disk(stored) = found else {
-                return Ok(None);
-            };
-            let len = stored.meta.len;
-            Ok(Some((self.stream_from_disk(stored, 0..len).await?, len)))
+    ) -> Result<u64> {
+        let (id, own) = (&stored.meta.id, self.disk_part(stored.clone()).await);
+        // Only a read-only engine finds its file gone and the block alive, and then it follows it.
+        let part = match own {
+            Err(error) if is_missing_file(&error) && self.role == Role::Reader => {
+                let part = |found| async move {
+                    match found {
+                        Found::Memory(block) => Ok(Part::Memory(block)),
+                        Found::Disk(stored) => self.disk_part(stored).await,
+                    }
+                };
+                self.follow(self.table.hash(id), id, None, part).await?
+            }
+            part => Some(part?),
         };
-        let hash = self.table.hash(&stored.meta.id);
-        let Some((mut download, len)) = self.follow(hash, stored, start).await?.flatten() else {
-            return Ok(None);
-        };
+        let mut download = Download::new(self, part.into_iter().collect(), u64::MAX);
         while let Some(piece) = poll_fn(|cx| download.poll_next(cx)).await? {
             progress(piece.len());
         }
-        Ok(Some(len))
+        Ok(download.len)
     }
 }

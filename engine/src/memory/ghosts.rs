@@ -5,9 +5,18 @@ pub(super) struct Ghosts(Vec<(u32, u32)>);
 
 impl Ghosts {
     pub(super) fn new(budget_bytes: usize) -> Self {
+        let mut ghosts = Self(Vec::new());
+        ghosts.resize(budget_bytes);
+        ghosts
+    }
+
+    /// Forgets everything if the size changes.
+    pub(super) fn resize(&mut self, budget_bytes: usize) {
         // Four ghosts for each 4 KiB block that fits. The pages are touched only after evictions.
-        let places = (budget_bytes / 1024).clamp(1, 1 << 20);
-        Self(vec![(0, 0); places.next_power_of_two()])
+        let places = (budget_bytes / 1024).clamp(1, 1 << 20).next_power_of_two();
+        if places != self.0.len() {
+            self.0 = vec![(0, 0); places];
+        }
     }
 
     pub(super) fn record(&mut self, hash: u64, stamp: u64) {

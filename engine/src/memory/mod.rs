@@ -40,14 +40,6 @@ pub(crate) enum Reach {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Arrival(pub(crate) u64);
 
-/// The front of a folder's queue of blocks to write.
-pub(crate) struct Queued {
-    pub(crate) first: Pinned<Payload>,
-    pub(crate) arrival: Arrival,
-    /// The cost of the whole queue.
-    pub(crate) bytes: usize,
-}
-
 pub(crate) struct MemoryStore {
     pool: Arc<Pool>,
     policy: CachePadded<Mutex<Policy>>,
@@ -56,12 +48,14 @@ pub(crate) struct MemoryStore {
 /// What a block in memory takes of the budget.
 fn cost_of(payload: &Payload) -> usize {
     let len = payload.len as usize;
-    Alignment::of_block(len).round_up(len) + MEMORY_ENTRY_BYTES
+    Alignment::of_block(len).round_up(len)
+        + MEMORY_ENTRY_BYTES
+        + payload.objects.as_ref().map_or(0, |objects| objects.bytes())
 }
 
 impl MemoryStore {
     pub(crate) fn new(pool: Arc<Pool>, folders: usize) -> Self {
-        Self { policy: CachePadded::new(Mutex::new(Policy::new(pool.sizes, folders))), pool }
+        Self { policy: CachePadded::new(Mutex::new(Policy::new(pool.sizes(), folders))), pool }
     }
 
     /// A hit that takes no lock. It finds most blocks that have been hit before, and never one that
@@ -85,7 +79,9 @@ impl MemoryStore {
     /// folder's queue is returned.
     pub(crate) fn admit(&self, hash: u64, payload: &Pinned<Payload>, folder: Option<u8>) -> usize {
         self.pool.arena.charge(MEMORY_ENTRY_BYTES);
-        payload.publish();
+        if payload.has_bytes {
+            payload.publish();
+        }
         let pin = payload.clone();
         let mut policy = self.policy.lock();
         policy.insert(pin, hash, folder);
@@ -120,14 +116,10 @@ impl MemoryStore {
         worth
     }
 
-    pub(crate) fn queued(&self, folder: u8) -> Option<Queued> {
+    /// When the first block in a folder's queue arrived, and the cost of the whole queue.
+    pub(crate) fn queued(&self, folder: u8) -> Option<(Arrival, usize)> {
         let policy = self.policy.lock();
-        let (arrival, first) = policy.next_queued(folder)?;
-        Some(Queued {
-            first: first.clone(),
-            arrival: Arrival(arrival),
-            bytes: policy.queued_bytes(folder),
-        })
+        Some((Arrival(policy.next_queued(folder)?), policy.queued_bytes(folder)))
     }
 
     /// Takes blocks from the front of a folder's queue for as long as `accept` does.
@@ -160,6 +152,21 @@ impl MemoryStore {
     /// Queues again every block of a folder that was started and not written.
     pub(crate) fn requeue(&self, folder: u8) {
         self.policy.lock().requeue(folder);
+    }
+
+    /// Queues a block for another folder, as if it had just arrived. Fails if it is being evicted.
+    pub(crate) fn redirect(&self, payload: &Payload, folder: u8) -> bool {
+        self.policy.lock().redirect(payload, folder)
+    }
+
+    /// Counts [`MemoryStore::redirect`]s, which move blocks past any moment that is waited for.
+    pub(crate) fn redirections(&self) -> u64 {
+        self.policy.lock().redirections
+    }
+
+    /// Follows a change of the budget.
+    pub(crate) fn resize(&self) {
+        self.policy.lock().resize(self.pool.sizes());
     }
 
     pub(crate) fn now(&self) -> Arrival {

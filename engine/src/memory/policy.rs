@@ -55,6 +55,7 @@ pub(super) struct Policy {
     sizes: Sizes,
     /// Counts arrivals.
     pub(super) clock: u64,
+    pub(super) redirections: u64,
     warm_bytes: usize,
     /// The cost of the blocks in each list of unwritten ones.
     list_bytes: Vec<usize>,
@@ -68,9 +69,15 @@ impl Policy {
             ghosts: Ghosts::new(sizes.budget_bytes),
             sizes,
             clock: 0,
+            redirections: 0,
             warm_bytes: 0,
             list_bytes: vec![0; lists],
         }
+    }
+
+    pub(super) fn resize(&mut self, sizes: Sizes) {
+        self.sizes = sizes;
+        self.ghosts.resize(sizes.budget_bytes);
     }
 
     /// The most that warm blocks may take, if `passing_bytes` are to fit beside them. Probation
@@ -219,6 +226,17 @@ impl Policy {
         }
     }
 
+    pub(super) fn redirect(&mut self, payload: &Payload, folder: u8) -> bool {
+        let Some(key) = key_of(payload) else {
+            return false;
+        };
+        self.list_bytes[usize::from(queued(folder))] += self.leave_unwritten(key);
+        self.lists.move_to_back(key, queued(folder));
+        (self.clock, self.redirections) = (self.clock + 1, self.redirections + 1);
+        self.lists[key].stamp = self.clock;
+        true
+    }
+
     /// Takes a block's cost out of the total of its list, if that is a list of unwritten blocks.
     fn leave_unwritten(&mut self, key: Key) -> usize {
         let (list, cost) = (self.lists.list_of(key), cost_of(&self.lists[key].payload));
@@ -236,10 +254,9 @@ impl Policy {
         self.list_bytes.iter().sum()
     }
 
-    /// The arrival and the payload of the next block that a folder has to write.
-    pub(super) fn next_queued(&self, folder: u8) -> Option<(u64, &Pinned<Payload>)> {
-        let resident = &self.lists[self.lists.front(queued(folder))?];
-        Some((resident.stamp, &resident.payload))
+    /// The arrival of the next block that a folder has to write.
+    pub(super) fn next_queued(&self, folder: u8) -> Option<u64> {
+        Some(self.lists[self.lists.front(queued(folder))?].stamp)
     }
 
     /// The arrival of the oldest block that a folder has not finished writing.

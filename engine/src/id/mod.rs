@@ -1,13 +1,17 @@
 //! Block ids: Spark's kinds with Spark's text forms, and free names.
 
+mod runs;
+
 use std::cmp::Ordering;
 use std::fmt;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::str::FromStr;
 
 use arrayvec::ArrayString;
 use smol_str::SmolStr;
 use uuid::Uuid;
+
+pub(crate) use runs::{Run, Stretch};
 
 use crate::Error;
 use crate::limits::MAX_ID_BYTES;
@@ -28,14 +32,14 @@ use crate::limits::MAX_ID_BYTES;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct BlockId(Repr);
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Repr {
     Numeric(Numeric),
     Text(SmolStr),
 }
 
 /// Packed, so that it fits beside the tag that [`SmolStr`] has anyway, in 24 bytes.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(C, packed)]
 struct Numeric {
     kind: BlockKind,
@@ -52,7 +56,7 @@ impl Numeric {
 }
 
 /// What a [`BlockId`] names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum BlockKind {
     /// `rdd_{rdd}_{split}`
@@ -67,6 +71,8 @@ pub enum BlockKind {
     ShuffleIndex,
     /// `shuffle_{shuffle}_{map}_{reduce}.checksum`
     ShuffleChecksum,
+    /// `shuffle_{shuffle}_{map}`: the block that the other shuffle kinds are views of.
+    MapOutput,
     /// `broadcast_{id}` or `broadcast_{id}_{field}`
     Broadcast,
     /// `taskresult_{task}`
@@ -83,6 +89,14 @@ pub enum BlockKind {
     Name,
 }
 
+/// A part of a map output that has an id of its own.
+#[derive(Clone)]
+pub(crate) enum View {
+    Partitions(Range<u32>),
+    Data,
+    Index,
+}
+
 /// The numbers of an id, in the order of [`Numeric`]. Only `WIDE` may exceed 32 bits.
 type Numbers = [u64; 4];
 const GROUP: usize = 0;
@@ -93,19 +107,20 @@ const SECOND: usize = 3;
 /// A text form: each number follows its own lead-in, and the suffix ends the id.
 struct Form(BlockKind, &'static [(&'static str, usize)], &'static str);
 
-const MAP_OUTPUT: &[(&str, usize)] = &[("shuffle_", GROUP), ("_", WIDE), ("_", FIRST)];
+const PARTITION: &[(&str, usize)] = &[("shuffle_", GROUP), ("_", WIDE), ("_", FIRST)];
 
-const FORMS: [Form; 9] = [
+const FORMS: [Form; 10] = [
     Form(BlockKind::Rdd, &[("rdd_", GROUP), ("_", FIRST)], ""),
-    Form(BlockKind::Shuffle, MAP_OUTPUT, ""),
+    Form(BlockKind::Shuffle, PARTITION, ""),
     Form(
         BlockKind::ShuffleBatch,
         &[("shuffle_", GROUP), ("_", WIDE), ("_", FIRST), ("_", SECOND)],
         "",
     ),
-    Form(BlockKind::ShuffleData, MAP_OUTPUT, ".data"),
-    Form(BlockKind::ShuffleIndex, MAP_OUTPUT, ".index"),
-    Form(BlockKind::ShuffleChecksum, MAP_OUTPUT, ".checksum"),
+    Form(BlockKind::ShuffleData, PARTITION, ".data"),
+    Form(BlockKind::ShuffleIndex, PARTITION, ".index"),
+    Form(BlockKind::ShuffleChecksum, PARTITION, ".checksum"),
+    Form(BlockKind::MapOutput, &[("shuffle_", GROUP), ("_", WIDE)], ""),
     Form(BlockKind::Broadcast, &[("broadcast_", WIDE)], ""),
     Form(BlockKind::TaskResult, &[("taskresult_", WIDE)], ""),
     Form(BlockKind::Input, &[("input-", GROUP), ("-", WIDE)], ""),
@@ -131,7 +146,12 @@ impl BlockId {
         Self::numeric(BlockKind::ShuffleBatch, numbers)
     }
 
-    /// The whole output of a map task: `shuffle_{shuffle}_{map}_0.data`.
+    /// The block that holds a map task's partitions and their index: `shuffle_{shuffle}_{map}`.
+    pub const fn map_output(shuffle: u32, map: u64) -> Self {
+        Self::numeric(BlockKind::MapOutput, [shuffle as u64, map, 0, 0])
+    }
+
+    /// All partitions of a map task, end to end: `shuffle_{shuffle}_{map}_0.data`.
     pub const fn shuffle_data(shuffle: u32, map: u64) -> Self {
         Self::numeric(BlockKind::ShuffleData, [shuffle as u64, map, 0, 0])
     }
@@ -208,6 +228,21 @@ impl BlockId {
         let [_, high, middle, low] = numeric.numbers();
         matches!(numeric.kind, BlockKind::TempLocal | BlockKind::TempShuffle)
             .then(|| Uuid::from_u64_pair(high, middle << 32 | low))
+    }
+
+    /// The map output that this id is a view of, if it is of such a kind.
+    pub(crate) fn view(&self) -> Option<(Self, View)> {
+        let Repr::Numeric(Numeric { kind, group, wide, first, second }) = self.0 else {
+            return None;
+        };
+        let view = match (kind, first) {
+            (BlockKind::Shuffle, _) => View::Partitions(first..first.checked_add(1)?),
+            (BlockKind::ShuffleBatch, _) => View::Partitions(first..second),
+            (BlockKind::ShuffleData, 0) => View::Data,
+            (BlockKind::ShuffleIndex, 0) => View::Index,
+            _ => return None,
+        };
+        Some((Self::map_output(group, wide), view))
     }
 
     /// Whether the text of this id starts with `prefix`.

@@ -1,0 +1,45 @@
+//! `Group`: blocks that are removed together.
+
+use crate::{BlockId, BlockKind, Error, Result};
+
+/// A set of blocks for [`Engine::remove_group`](crate::Engine::remove_group).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Group {
+    /// Every partition of a data set.
+    Rdd(u32),
+    /// Every map output and block of a shuffle.
+    Shuffle(u32),
+    /// A broadcast value and its pieces.
+    Broadcast(u64),
+    /// Every block whose id starts with this text, which must not be empty.
+    Prefix(String),
+}
+
+impl Group {
+    /// What the ids of the group start with.
+    pub(crate) fn prefix(&self) -> Result<String> {
+        match self {
+            Self::Rdd(rdd) => Ok(format!("rdd_{rdd}_")),
+            Self::Shuffle(shuffle) => Ok(format!("shuffle_{shuffle}_")),
+            Self::Broadcast(broadcast) => Ok(format!("broadcast_{broadcast}_")),
+            Self::Prefix(prefix) if prefix.is_empty() => Err(Error::config(
+                "an empty prefix would remove every block; give a prefix, or list the blocks",
+            )),
+            Self::Prefix(prefix) => Ok(prefix.clone()),
+        }
+    }
+
+    /// The one member that does not start with the prefix.
+    pub(crate) fn head(&self) -> Option<BlockId> {
+        match *self {
+            Self::Broadcast(broadcast) => Some(BlockId::broadcast(broadcast)),
+            _ => None,
+        }
+    }
+
+    /// A free name such as `rdd_1_notes` only looks like a member.
+    pub(crate) fn admits(&self, id: &BlockId) -> bool {
+        matches!(self, Self::Prefix(_)) || id.kind() != BlockKind::Name
+    }
+}

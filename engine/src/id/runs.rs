@@ -1,0 +1,152 @@
+//! Runs: ids that differ only in the low bits of one number, and so can be indexed as a bitmap.
+//!
+//! An ordered map of runs finds the ids that start with a prefix in time that follows their count,
+//! and costs about a bit for each block where ids are numbered densely.
+
+use std::hash::BuildHasher;
+use std::ops::RangeInclusive;
+
+use super::{BlockId, BlockKind, FIRST, FORMS, Form, Numbers, Numeric, Repr};
+use super::{SECOND, TEMP_FORMS, WIDE, leading_number};
+
+const MEMBER_MASK: u64 = u64::BITS as u64 - 1;
+
+/// The first id of a run. Runs are ordered by kind and numbers, and names follow in text order.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Run(Repr);
+
+/// Which of the 64 ids of its run an id is.
+pub(crate) type Member = u32;
+
+impl Numeric {
+    /// The number that counts up among ids of its kind.
+    #[inline]
+    fn counter(self) -> usize {
+        match self.kind {
+            BlockKind::Rdd | BlockKind::Shuffle => FIRST,
+            BlockKind::ShuffleBatch | BlockKind::TempLocal | BlockKind::TempShuffle => SECOND,
+            _ => WIDE,
+        }
+    }
+
+    #[inline]
+    fn split(self) -> (Numbers, Member) {
+        let mut numbers = self.numbers();
+        let member = numbers[self.counter()] & MEMBER_MASK;
+        numbers[self.counter()] -= member;
+        (numbers, member as Member)
+    }
+
+    fn run(self) -> Run {
+        Run(BlockId::numeric(self.kind, self.split().0).0)
+    }
+}
+
+impl BlockId {
+    /// A name is a run of its own.
+    pub(crate) fn run(&self) -> (Run, Member) {
+        match self.0 {
+            Repr::Numeric(numeric) => (numeric.run(), numeric.split().1),
+            Repr::Text(_) => (Run(self.0.clone()), 0),
+        }
+    }
+
+    /// A hash that all ids of the run share.
+    #[inline]
+    pub(crate) fn hash_run(&self, hasher: &impl BuildHasher) -> (u64, Member) {
+        match &self.0 {
+            Repr::Numeric(numeric) => {
+                let ([group, wide, first, second], member) = numeric.split();
+                let words = (group << 8 | numeric.kind as u64, wide, first << 32 | second);
+                (hasher.hash_one(words), member)
+            }
+            Repr::Text(text) => (hasher.hash_one(text), 0),
+        }
+    }
+}
+
+impl Run {
+    /// The ids whose bits are set in `members`.
+    pub(crate) fn ids(&self, mut members: u64) -> impl Iterator<Item = BlockId> {
+        std::iter::from_fn(move || {
+            let member = (members != 0).then(|| members.trailing_zeros())?;
+            members &= members - 1;
+            let Repr::Numeric(numeric) = self.0 else {
+                return Some(BlockId(self.0.clone()));
+            };
+            let mut numbers = numeric.numbers();
+            numbers[numeric.counter()] += u64::from(member);
+            Some(BlockId::numeric(numeric.kind, numbers))
+        })
+    }
+}
+
+/// A stretch of the order of ids. Those of one prefix do not overlap.
+pub(crate) struct Stretch {
+    ids: RangeInclusive<Repr>,
+    pub(crate) runs: RangeInclusive<Run>,
+}
+
+impl Stretch {
+    /// Stretches that hold every id that starts with `prefix`, and few others.
+    pub(crate) fn covering(prefix: &str) -> Vec<Self> {
+        // The longest id has room for no more of the highest character than this.
+        let last_name = format!("{prefix}{}", char::MAX.to_string().repeat(256));
+        let names = Repr::Text(prefix.into())..=Repr::Text(last_name.into());
+        let runs = Run(names.start().clone())..=Run(names.end().clone());
+        let mut stretches = vec![Self { ids: names, runs }];
+        for form in &FORMS {
+            form.cover(prefix, &mut stretches);
+        }
+        for (kind, lead) in TEMP_FORMS {
+            if lead.starts_with(prefix) || prefix.starts_with(lead) {
+                stretches.push(Self::numeric(kind, [0; 4], [u64::MAX; 4]));
+            }
+        }
+        stretches
+    }
+
+    fn numeric(kind: BlockKind, low: Numbers, high: Numbers) -> Self {
+        let (low, high) = (BlockId::numeric(kind, low), BlockId::numeric(kind, high));
+        Self { runs: low.run().0..=high.run().0, ids: low.0..=high.0 }
+    }
+
+    pub(crate) fn contains(&self, id: &BlockId) -> bool {
+        self.ids.contains(&id.0)
+    }
+}
+
+impl Form {
+    fn cover(&self, mut prefix: &str, stretches: &mut Vec<Stretch>) {
+        let Form(kind, parts, _) = *self;
+        let (mut low, mut high) = (Numbers::default(), Numbers::default());
+        for &(_, number) in parts {
+            high[number] = if number == WIDE { u64::MAX } else { u32::MAX.into() };
+        }
+        for &(lead, number) in parts {
+            if lead.starts_with(prefix) {
+                break;
+            }
+            let Some((value, rest)) = prefix.strip_prefix(lead).and_then(leading_number) else {
+                return;
+            };
+            // Where the prefix ends in a number, 12 also stands for 120 to 129, 1200 to 1299 and so on.
+            let may_go_on = rest.is_empty() && value > 0;
+            let longer = |&(first, last): &(u64, u64)| {
+                let first = first.checked_mul(10).filter(|_| may_go_on)?;
+                Some((first, last.saturating_mul(10).saturating_add(9)))
+            };
+            let most = high[number];
+            if value > most {
+                return;
+            }
+            let values = std::iter::successors(Some((value, value)), longer).skip(1);
+            for (first, last) in values.take_while(|&(first, _)| first <= most) {
+                (low[number], high[number]) = (first, last.min(most));
+                stretches.push(Stretch::numeric(kind, low, high));
+            }
+            (low[number], high[number], prefix) = (value, value, rest);
+        }
+        stretches.push(Stretch::numeric(kind, low, high));
+    }
+}

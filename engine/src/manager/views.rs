@@ -1,0 +1,125 @@
+//! Reading partitions, and the other views, out of a map output.
+//!
+//! A map output is its partitions end to end, each starting a frame, and then their offsets as
+//! big-endian 64-bit numbers. The last offset is the size of the data, so it also locates the first.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Buf;
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::get::Found;
+use super::map_indexes::MapIndex;
+use super::part::Part;
+use super::{Download, Manager};
+use crate::codec::{BlockType, Span};
+use crate::disk::DiskBlock;
+use crate::id::View;
+use crate::limits::GET_MANY_DEPTH;
+use crate::{Block, BlockId, Error, Result, ShuffleRead};
+
+const OFFSET_BYTES: u64 = size_of::<u64>() as u64;
+
+/// The names of typed values always name a codec too, so no user's type can pass for this.
+pub(crate) fn map_output_type() -> Result<BlockType> {
+    BlockType::named("map output")
+}
+
+/// Where `view` lies in a map output of `len` bytes, of which `data_len` are partitions.
+fn locate(
+    id: &BlockId,
+    view: &View,
+    (len, data_len): (u64, u64),
+    offset: impl Fn(u32) -> u64,
+) -> Result<Range<u64>> {
+    let partitions = ((len - data_len) / OFFSET_BYTES - 1) as u32;
+    match view {
+        View::Data => Ok(0..data_len),
+        View::Index => Ok(data_len..len),
+        View::Partitions(Range { start, end }) if start.max(end) <= &partitions => {
+            Ok(offset(*start)..offset(*start.max(end)))
+        }
+        View::Partitions(Range { start, end }) => Err(Error::NoSuchPartition {
+            id: id.clone(),
+            partition: end.saturating_sub(1).max(*start),
+            partitions,
+        }),
+    }
+}
+
+impl Manager {
+    pub(super) async fn get_view(self: &Arc<Self>, id: &BlockId) -> Result<Option<Block>> {
+        match self.view_part(id).await? {
+            Some(part) => self.read_part(part).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// What `id` names in a map output, if it is such an id and there is such a part.
+    pub(super) async fn view_part(self: &Arc<Self>, id: &BlockId) -> Result<Option<Part>> {
+        let Some((output, view)) = id.view() else {
+            return Ok(None);
+        };
+        match Box::pin(self.map_part(&output, &view)).await {
+            Err(Error::NoSuchPartition { .. } | Error::WrongType { .. }) => Ok(None),
+            part => part,
+        }
+    }
+
+    pub(crate) async fn download_shuffle(self: &Arc<Self>, read: &ShuffleRead) -> Result<Download> {
+        let view = &View::Partitions(read.partitions.clone());
+        let part = |map: u64| async move {
+            let id = BlockId::map_output(read.shuffle, map);
+            self.map_part(&id, view).await?.ok_or(Error::NotFound { id })
+        };
+        let parts = stream::iter(read.maps.iter().copied()).map(part).buffered(GET_MANY_DEPTH);
+        let mut download = Download::new(self, parts.try_collect().await?, read.prefetch_bytes);
+        download.start_reads()?;
+        Ok(download)
+    }
+
+    async fn map_part(self: &Arc<Self>, id: &BlockId, view: &View) -> Result<Option<Part>> {
+        let part = |found| async move {
+            match found {
+                Found::Memory(block) => {
+                    let number_at = |at: u64| block.slice(at..).get_u64();
+                    let data_len = number_at(block.len() - OFFSET_BYTES);
+                    let offset =
+                        |partition| number_at(data_len + u64::from(partition) * OFFSET_BYTES);
+                    Ok(Part::Memory(block.slice(locate(
+                        id,
+                        view,
+                        (block.len(), data_len),
+                        offset,
+                    )?)))
+                }
+                Found::Disk(stored) => {
+                    let index = self.map_index(&stored).await?;
+                    let sizes = (stored.meta.len, index.data_len());
+                    let range =
+                        locate(id, view, sizes, |partition| index.offsets[partition as usize])?;
+                    self.disk_range(stored, index.frames_of(&range), range).await
+                }
+            }
+        };
+        self.follow(self.table.hash(id), id, Some(map_output_type()?), part).await
+    }
+
+    async fn map_index(&self, stored: &DiskBlock) -> Result<Arc<MapIndex>> {
+        if let Some(index) = self.map_indexes.get(stored) {
+            return Ok(index);
+        }
+        let (frames, len) = (stored.read_table().await?, stored.meta.len);
+        let read_from = async |start| {
+            let whole = (frames.clone(), Span::default());
+            self.read_part(self.disk_range(stored.clone(), whole, start..len).await?).await
+        };
+        let data_len = read_from(len - OFFSET_BYTES).await?.get_u64();
+        let mut footer = read_from(data_len).await?;
+        let offsets = std::iter::from_fn(|| footer.try_get_u64().ok()).collect();
+        let index = Arc::new(MapIndex::new(offsets, frames));
+        self.map_indexes.insert(stored, &index, &self.pool.arena);
+        Ok(index)
+    }
+}

@@ -1,0 +1,43 @@
+//! `Codec`: how values become bytes.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Why a [`Codec`] failed.
+pub type CodecError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Encodes and decodes values of `T`, on the caller's thread.
+pub trait Codec<T>: Clone + Send + Sync + 'static {
+    /// Stored with the block beside the type's name, and checked by every read.
+    const NAME: &'static str;
+
+    /// Appends one value to `out`.
+    fn encode(&self, value: &T, out: &mut Vec<u8>) -> Result<(), CodecError>;
+
+    /// Takes one value from the front of `bytes`.
+    fn decode(&self, bytes: &mut &[u8]) -> Result<T, CodecError>;
+}
+
+/// The default codec: `serde`, in the compact and stable format of the `postcard` crate.
+///
+/// That format does not describe itself, so it cannot read types that need one that does, such as
+/// untagged enums or flattened structs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Serde;
+
+impl<T: Serialize + DeserializeOwned> Codec<T> for Serde {
+    const NAME: &'static str = "postcard";
+
+    #[inline]
+    fn encode(&self, value: &T, out: &mut Vec<u8>) -> Result<(), CodecError> {
+        postcard::to_io(value, out)?;
+        Ok(())
+    }
+
+    #[inline]
+    fn decode(&self, bytes: &mut &[u8]) -> Result<T, CodecError> {
+        let value;
+        (value, *bytes) = postcard::take_from_bytes(bytes)?;
+        Ok(value)
+    }
+}

@@ -1,0 +1,92 @@
+//! The bytes of a typed block: groups of values, each after its size and its count.
+//!
+//! A reader can then take a whole group from a stream and decode it from one slice, at no cost for
+//! each value.
+
+use std::borrow::Borrow;
+
+use super::{Codec, CodecError, Value};
+use crate::arena::AnyValues;
+use crate::limits::KIB;
+use crate::{BlockId, Error, Result};
+
+pub(super) const HEADER_BYTES: usize = 2 * size_of::<u32>();
+
+/// A group ends once it takes this much as bytes or as objects, so that it stays in the CPU's cache.
+/// It is also the step by which an iterator is unrolled against the budget.
+pub(super) const GROUP_BYTES: usize = 32 * KIB;
+
+fn codec_error(action: &'static str, id: &BlockId) -> impl FnOnce(CodecError) -> Error {
+    move |source| Error::Codec { action, id: id.clone(), source: source.into() }
+}
+
+/// Appends one group to `out`, which ends once it has `max_bytes`. Returns its count of values.
+pub(super) fn encode_group<T, V: Borrow<T>>(
+    (codec, id): (&impl Codec<T>, &BlockId),
+    values: impl Iterator<Item = V>,
+    max_bytes: usize,
+    out: &mut Vec<u8>,
+) -> Result<usize> {
+    let start = out.len();
+    out.extend_from_slice(&[0; HEADER_BYTES]);
+    let (mut count, full) = (0_u32, out.len().saturating_add(max_bytes));
+    for value in values.take(max_values::<T>()) {
+        codec.encode(value.borrow(), out).map_err(codec_error("encode", id))?;
+        count += 1;
+        if out.len() >= full {
+            break;
+        }
+    }
+    let len = u32::try_from(out.len() - start - HEADER_BYTES);
+    let len = len.map_err(|_| codec_error("encode", id)("it takes more than 4 GiB".into()))?;
+    out[start..][..HEADER_BYTES]
+        .copy_from_slice([len.to_le_bytes(), count.to_le_bytes()].as_flattened());
+    out.truncate(if count == 0 { start } else { out.len() });
+    Ok(count as usize)
+}
+
+/// The most values in a group, which bounds what decoding one allocates.
+pub(super) fn max_values<T>() -> usize {
+    (GROUP_BYTES / size_of::<T>().max(1)).max(1)
+}
+
+/// The size of the group that starts `bytes`, if its header is there.
+pub(super) fn group_len(bytes: &[u8]) -> Option<usize> {
+    let [len @ .., _, _, _, _] = *bytes.first_chunk::<HEADER_BYTES>()?;
+    Some(HEADER_BYTES + u32::from_le_bytes(len) as usize)
+}
+
+/// Decodes exactly one group.
+pub(super) fn decode_group<T>(
+    (codec, id): (&impl Codec<T>, &BlockId),
+    group: &[u8],
+) -> Result<Vec<T>> {
+    let decode = || -> Result<_, CodecError> {
+        let (&[_, _, _, _, count @ ..], mut bytes) = (group.split_first_chunk::<HEADER_BYTES>())
+            .filter(|_| group_len(group) == Some(group.len()))
+            .ok_or("the block ends inside a group of values")?;
+        let count = u32::from_le_bytes(count) as usize;
+        let mut values = Vec::with_capacity(count.min(max_values::<T>()));
+        for _ in 0..count {
+            values.push(codec.decode(&mut bytes)?);
+        }
+        if bytes.is_empty() { Ok(values) } else { Err("the codec left bytes unread".into()) }
+    };
+    decode().map_err(codec_error("decode", id))
+}
+
+/// Live objects, in the groups that they were unrolled in.
+pub(super) struct Groups<T, C> {
+    pub(super) groups: Vec<Vec<T>>,
+    pub(super) codec: C,
+}
+
+impl<T: Value, C: Codec<T>> AnyValues for Groups<T, C> {
+    fn encode(&self, id: &BlockId) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        for group in &self.groups {
+            encode_group::<T, _>((&self.codec, id), group.iter(), usize::MAX, &mut bytes)?;
+        }
+        Ok(bytes)
+    }
+}
