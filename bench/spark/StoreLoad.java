@@ -44,8 +44,8 @@ public class StoreLoad {
   final SparkContext spark;
   final BlockManager store;
   final int[] lengths = readNumbers("lengths");
-  final BlockId[] ids =
-      IntStream.range(0, lengths.length).mapToObj(key -> new RDDBlockId(1, key)).toArray(BlockId[]::new);
+  final BlockId[] ids = IntStream.range(0, lengths.length)
+      .mapToObj(key -> new RDDBlockId(1, key)).toArray(BlockId[]::new);
   final byte[] pool = new byte[STARTS * START_STEP_BYTES + Arrays.stream(lengths).max().orElse(0)];
 
   StoreLoad(long budgetBytes) throws IOException {
@@ -80,7 +80,7 @@ public class StoreLoad {
     return new Work(ids.length, Arrays.stream(lengths).asLongStream().sum());
   }
 
-  /** Spark leaves its last blocks in memory and the rest in the page cache, so both are pushed out. */
+  /** Spark leaves blocks in memory and in the page cache, so both are pushed out. */
   Work spill() throws Exception {
     Work work = putAll(StorageLevel.MEMORY_AND_DISK_SER());
     long heldBytes = spark.env().memoryManager().storageMemoryUsed();
@@ -112,7 +112,8 @@ public class StoreLoad {
   }
 
   Work getOnThreads(List<int[]> keys, long ms) throws Exception {
-    List<Callable<Work>> tasks = keys.stream().<Callable<Work>>map(own -> () -> getFor(own, ms)).toList();
+    List<Callable<Work>> tasks =
+        keys.stream().<Callable<Work>>map(own -> () -> getFor(own, ms)).toList();
     Work total = new Work(0, 0);
     for (Future<Work> part : Executors.newFixedThreadPool(keys.size()).invokeAll(tasks)) {
       total = new Work(total.ops + part.get().ops, total.bytes + part.get().bytes);
@@ -134,7 +135,8 @@ public class StoreLoad {
     OperatingSystemMXBean os = (OperatingSystemMXBean) ManagementFactory.getOperatingSystemMXBean();
     long cpuNs = os.getProcessCpuTime(), beganNs = System.nanoTime();
     Work work = region.call();
-    double wallS = (System.nanoTime() - beganNs) / 1e9, cpuS = (os.getProcessCpuTime() - cpuNs) / 1e9;
+    double wallS = (System.nanoTime() - beganNs) / 1e9;
+    double cpuS = (os.getProcessCpuTime() - cpuNs) / 1e9;
     String peakKib = Files.readAllLines(Path.of("/proc/self/status")).stream()
         .filter(line -> line.startsWith("VmHWM:")).findAny().orElseThrow().replaceAll("\\D", "");
     return String.format(Locale.ROOT,
@@ -159,7 +161,8 @@ public class StoreLoad {
       StoreLoad load = new StoreLoad(Long.parseLong(args[1]));
       String fields = switch (args[0]) {
         case "memory-get" -> load.memoryGet(Integer.parseInt(args[2]), Long.parseLong(args[3]));
-        case "spill" -> time(load::spill) + ",\"lost_blocks\":" + load.audit(Integer.parseInt(args[4]));
+        case "spill" ->
+            time(load::spill) + ",\"lost_blocks\":" + load.audit(Integer.parseInt(args[4]));
         default -> throw new IllegalArgumentException("unknown scenario " + args[0]);
       };
       System.out.println("{" + fields + "}");

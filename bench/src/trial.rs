@@ -36,7 +36,8 @@ const AUDIT_MAX_BLOCKS: usize = 8_192;
 const AUDIT_MAX_BYTES: usize = 256 << 20;
 /// Huge pages double the speed of direct I/O, and Blockyard's arena has them. The thresholds keep
 /// freed buffers in the heap, so that they are not faulted in again.
-const MALLOC_TUNABLES: &str = "glibc.malloc.hugetlb=1:glibc.malloc.trim_threshold=1073741824:glibc.malloc.mmap_threshold=33554432";
+const MALLOC_TUNABLES: &str = "glibc.malloc.hugetlb=1:\
+    glibc.malloc.trim_threshold=1073741824:glibc.malloc.mmap_threshold=33554432";
 
 /// The command-line spelling of a choice.
 pub(crate) fn name(choice: &impl ValueEnum) -> String {
