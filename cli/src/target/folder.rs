@@ -1,0 +1,216 @@
+//! A store in a local folder, opened by this process for the length of one command.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use blockyard::{BlockId, BlockingReader, Builder, Engine, Error, ReadOptions, Stats};
+use bytes::Bytes;
+
+use super::{Download, Target, Upload};
+use crate::console;
+use crate::failure::{Exit, Failure, Result};
+use crate::filesystem;
+use crate::input::{Input, Source};
+use crate::progress::Progress;
+use crate::quantity::ByteRange;
+use crate::selection::{Selected, Selection};
+use crate::spool::{Room, Spool, Spooler};
+
+/// Parallel commands queue all the time. Only a wait that a person would wonder at gets a note.
+const SILENT_WAIT: Duration = Duration::from_secs(2);
+
+pub(crate) struct Folder {
+    pub(super) dir: PathBuf,
+    /// Everything but the place.
+    pub(super) settings: Builder,
+    pub(super) limit_bytes: Option<u64>,
+}
+
+impl Folder {
+    /// Opens a read-only view, which takes no lock and creates nothing.
+    pub(crate) fn snapshot(&self) -> blockyard::Result<Engine> {
+        self.builder().read_only(true).open()
+    }
+
+    /// Opens a throwaway engine in `root` with the settings that the store would have.
+    pub(crate) fn scratch(&self, root: &Path) -> blockyard::Result<Engine> {
+        self.settings.clone().scratch(root).open()
+    }
+
+    /// The folder in which a write would begin: the store's own, or the one that would hold it.
+    pub(crate) fn writable_root(&self) -> Result<&Path> {
+        let root = filesystem::nearest_folder(&self.dir)
+            .map_err(|error| Failure::io("keep a store in", self, error))?;
+        filesystem::check_writable(root)
+            .map_err(|error| Failure::io("write to", root.display(), error))?;
+        Ok(root)
+    }
+
+    fn builder(&self) -> Builder {
+        self.settings.clone().dir(&self.dir)
+    }
+
+    /// Opens the store for writing once it is this command's turn, creating it if need be.
+    fn lock(&self) -> blockyard::Result<Engine> {
+        match self.builder().open() {
+            Err(Error::Busy { .. }) => {}
+            opened => return opened,
+        }
+        thread::scope(|scope| {
+            let (_waiting, opened) = mpsc::channel::<()>();
+            scope.spawn(move || {
+                if opened.recv_timeout(SILENT_WAIT) == Err(RecvTimeoutError::Timeout) {
+                    console::note(format_args!("waiting for another writer to close {self}"));
+                }
+            });
+            self.builder().wait_for_lock(true).open()
+        })
+    }
+
+    /// Refuses what a folder could only pretend to do.
+    fn check_durable(upload: &Upload<'_>) -> Result<()> {
+        let Upload { id, level, .. } = upload;
+        let cause = if !level.uses_disk() {
+            format!("a {level} block would vanish when this command exits; use --level disk-only")
+        } else if level.copies() > 1 {
+            let copies = level.copies();
+            format!("{level} means {copies} copies and a folder keeps one; use --level disk-only")
+        } else if id.is_temp() {
+            "a block with a temp id would vanish when this command exits; choose another id".into()
+        } else {
+            return Ok(());
+        };
+        let message = format!("cannot store '{id}': {cause}");
+        Err(Failure::new(Exit::Usage, message))
+    }
+
+    fn check_vacant(&self, engine: &Engine, upload: &Upload<'_>) -> Result<()> {
+        if !upload.replace && engine.contains(upload.id)? {
+            return Err(Failure::exists(upload.id, self));
+        }
+        Ok(())
+    }
+
+    /// Takes in a stream, unless a look at the store shows that the put is bound to fail.
+    fn spool(&self, upload: &Upload<'_>, input: Input) -> Result<Spool> {
+        let live_bytes = match self.snapshot() {
+            Ok(engine) => {
+                self.check_vacant(&engine, upload)?;
+                engine.stats().block_bytes
+            }
+            Err(Error::NoStore { .. }) => 0,
+            Err(error) => return Err(error.into()),
+        };
+        let room = self.limit_bytes.map_or(Room::Filesystem, |limit_bytes| Room::Limited {
+            left_bytes: limit_bytes.saturating_sub(live_bytes),
+            limit_bytes,
+        });
+        let spooler = Spooler { id: upload.id, folder: self.writable_root()?, room };
+        if input.is_terminal() {
+            console::note("reading the block from the terminal; Ctrl-D ends it");
+        }
+        spooler.drain(input)
+    }
+
+    fn store(&self, upload: &Upload<'_>, mut source: impl Source, size_bytes: u64) -> Result<()> {
+        let engine = self.lock()?;
+        self.check_vacant(&engine, upload)?;
+        let writer = engine.blocking().writer(upload.id, upload.level);
+        let mut writer = writer.size_hint(size_bytes);
+        if upload.replace {
+            writer = writer.replacing();
+        }
+        let mut progress = Progress::new("storing", Some(size_bytes));
+        loop {
+            let read_bytes = source.read(writer.spare()?)?;
+            if read_bytes == 0 {
+                break;
+            }
+            writer.advance(read_bytes);
+            progress.advance(read_bytes as u64);
+        }
+        writer.finish()?;
+        // Closing flushes, which a memory-and-disk block needs to be durable.
+        Ok(engine.blocking().close()?)
+    }
+
+    /// Damage may hide a block, so an answer from a damaged store must not look complete.
+    fn mention_damage(&self, engine: &Engine) {
+        let damage = engine.stats().damage;
+        if !damage.is_empty() {
+            console::note(Failure::damaged(&damage, self));
+        }
+    }
+}
+
+impl Target for Folder {
+    fn put(&self, upload: &Upload<'_>) -> Result<()> {
+        Self::check_durable(upload)?;
+        let input = Input::open(upload.file)?;
+        match input.size_bytes() {
+            Some(size_bytes) => self.store(upload, input, size_bytes),
+            None => {
+                let spool = self.spool(upload, input)?;
+                let size_bytes = spool.size_bytes();
+                self.store(upload, spool, size_bytes)
+            }
+        }
+    }
+
+    fn get(&self, id: &BlockId, range: ByteRange) -> Result<Option<Box<dyn Download>>> {
+        let engine = self.snapshot()?;
+        // Nothing in this process will read the block again.
+        let options = ReadOptions::new().range(range).cache(false);
+        let Some(reader) = engine.blocking().reader_with(id, options)? else {
+            self.mention_damage(&engine);
+            return Ok(None);
+        };
+        Ok(Some(Box::new(FolderDownload { reader, _engine: engine })))
+    }
+
+    fn list(&self, selection: &Selection) -> Result<Selected> {
+        let engine = self.snapshot()?;
+        self.mention_damage(&engine);
+        Ok(selection.apply(&engine)?)
+    }
+
+    fn remove(&self, selection: &Selection) -> Result<Selected> {
+        // Opening for writing would create a store where there is none.
+        drop(self.snapshot()?);
+        let engine = self.lock()?;
+        let selected = selection.apply(&engine)?;
+        let ids = selected.found.iter().map(|block| block.id.clone());
+        engine.blocking().remove_many(&ids.collect::<Vec<_>>())?;
+        engine.blocking().close()?;
+        Ok(selected)
+    }
+
+    fn stats(&self) -> Result<Stats> {
+        Ok(self.snapshot()?.stats())
+    }
+}
+
+impl fmt::Display for Folder {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.dir.display().fmt(formatter)
+    }
+}
+
+struct FolderDownload {
+    reader: BlockingReader,
+    /// Dropping the last handle would close the engine under the reader.
+    _engine: Engine,
+}
+
+impl Download for FolderDownload {
+    fn remaining_bytes(&self) -> u64 {
+        self.reader.remaining()
+    }
+
+    fn next_chunk(&mut self) -> Result<Option<Bytes>> {
+        Ok(self.reader.next_chunk()?)
+    }
+}
