@@ -37,6 +37,7 @@ const _: () = assert!(size_of::<Payload>() <= 112);
 impl Payload {
     pub(crate) const NO_NODE: u32 = u32::MAX;
 
+    #[inline]
     pub(crate) fn new(id: Option<BlockId>, buffer: Buffer, len: u64, frames: FrameTable) -> Self {
         Self {
             id,
@@ -63,6 +64,7 @@ impl Payload {
 /// Where the bytes of a [`Block`] were when it was asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[repr(u64)]
 pub enum Source {
     /// Already in memory.
     Memory,

@@ -96,7 +96,10 @@ impl Engine {
     /// cached again if its level and the eviction policy allow. When the arena has no room it is
     /// read into memory outside the budget, so use [`Engine::reader`] for large blocks.
     #[inline]
-    pub fn get(&self, id: &BlockId) -> impl Future<Output = Result<Option<Block>>> + Send {
+    pub fn get<'a>(
+        &'a self,
+        id: &'a BlockId,
+    ) -> impl Future<Output = Result<Option<Block>>> + Send + 'a {
         self.manager().get(id)
     }
 

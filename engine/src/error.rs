@@ -16,6 +16,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a call failed. The message names the thing, the cause and the way out.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
+#[repr(u64)]
 #[allow(missing_docs, reason = "each message says what the fields are")]
 pub enum Error {
     /// The text is not a block id.

@@ -104,6 +104,7 @@ pub(crate) fn is_tmpfs(path: &Path) -> bool {
 }
 
 /// A small number that differs between threads, for spreading them over caches and cores.
+#[inline]
 pub(crate) fn thread_number() -> usize {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
     thread_local!(static NUMBER: usize = NEXT.fetch_add(1, Relaxed));

@@ -26,6 +26,9 @@ pub(crate) const PAGE_ALIGNED_FROM_BYTES: usize = 32 * KIB;
 /// What a block in memory costs beside its bytes: table entry, pin and place in a queue.
 pub(crate) const MEMORY_ENTRY_BYTES: usize = 256;
 
+/// With more than this in memory, a block is unlikely to be in the CPU's cache when it is next read.
+pub(crate) const CPU_CACHE_BYTES: usize = 16 * MIB;
+
 /// A smaller budget leaves no room for a few frames to be in flight.
 pub(crate) const MIN_MEMORY_BYTES: u64 = MIB as u64;
 

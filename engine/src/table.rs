@@ -97,12 +97,16 @@ impl Entry {
     }
 }
 
-/// The ids of one run get different hashes, and the same shard.
-#[inline]
+/// The ids of one run get the same shard. Eight consecutive ones get neighbouring low bits, and so
+/// share a cache line in the tables that those index, as puts and evictions tend to come in order.
+#[inline(always)]
 fn hash_with(hasher: &RandomState, id: &BlockId) -> u64 {
     const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    const SHARD_BITS: u64 = (SHARDS as u64 - 1) << SHARD_SHIFT;
     let (run_hash, member) = id.hash_run(hasher);
-    run_hash ^ u64::from(member).wrapping_mul(GOLDEN_RATIO) & !((SHARDS as u64 - 1) << SHARD_SHIFT)
+    let high = u64::from(member).wrapping_mul(GOLDEN_RATIO) & !SHARD_BITS & !u64::from(u32::MAX);
+    let low = (member / 8).wrapping_mul(GOLDEN_RATIO as u32) << 3 | member % 8;
+    run_hash ^ high ^ u64::from(low)
 }
 
 pub(crate) struct Table {
@@ -175,8 +179,9 @@ impl Pages {
         &mut self.0[number as usize / ENTRIES_PER_PAGE][number as usize % ENTRIES_PER_PAGE]
     }
 
+    #[inline]
     fn has(&self, number: u32, id: &BlockId) -> bool {
-        self.get(number).is_some_and(|entry| entry.meta.id == *id)
+        self.get(number).is_some_and(|entry| entry.meta.id.is(id))
     }
 }
 
@@ -193,9 +198,21 @@ impl Shard {
         }
     }
 
+    #[inline]
     pub(crate) fn get(&mut self, hash: u64, id: &BlockId) -> Option<&mut Entry> {
         let &number = self.index.find(hash, |&number| self.pages.has(number, id))?;
         self.pages.place(number).as_mut()
+    }
+
+    /// Consecutive ids share one bitmap, which is far likelier to be in the CPU's cache than their
+    /// places in the index.
+    #[inline]
+    pub(crate) fn contains(&mut self, hash: u64, id: &BlockId) -> bool {
+        if !id.is_numeric() {
+            return self.get(hash, id).is_some();
+        }
+        let (run, member) = id.run();
+        self.runs.get(&run).is_some_and(|members| members >> member & 1 != 0)
     }
 
     /// The entry of `id`, unless it has been removed or replaced since `generation`.
@@ -209,6 +226,7 @@ impl Shard {
     }
 
     /// Adds an entry whose id is not in the shard.
+    #[inline]
     pub(crate) fn insert(&mut self, hash: u64, entry: Entry) {
         let number = self.vacant.pop().unwrap_or_else(|| {
             let first = (self.pages.0.len() * ENTRIES_PER_PAGE) as u32;
@@ -227,6 +245,7 @@ impl Shard {
         self.index.insert_unique(hash, number, rehash);
     }
 
+    #[inline]
     pub(crate) fn remove(&mut self, hash: u64, id: &BlockId) -> Option<Entry> {
         let found = (self.index).find_entry(hash, |&number| self.pages.has(number, id));
         let (number, _) = found.ok()?.remove();

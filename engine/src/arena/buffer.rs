@@ -15,8 +15,13 @@ use smallvec::{SmallVec, smallvec};
 use super::Arena;
 use super::pages::map_anonymous;
 use super::ranges::Alignment;
+use super::slots::prefetch_to_write;
 use crate::Result;
-use crate::limits::{KIB, PAGE_BYTES};
+use crate::limits::{KIB, LINE_BYTES, PAGE_BYTES};
+
+/// Below this size, waiting for streaming stores to drain costs more than they save.
+#[cfg(target_arch = "x86_64")]
+const STREAMED_FROM_BYTES: usize = 16 * KIB;
 
 /// Below this size the allocator is faster than a mapping. Above it, a mapping can fail without
 /// aborting, and goes back to the system when it is dropped.
@@ -34,6 +39,7 @@ impl Arena {
     }
 
     /// One chunk of at least `len` bytes.
+    #[inline]
     pub(crate) fn allocate(self: &Arc<Self>, len: usize, align: Alignment) -> Option<Buffer> {
         self.buffer(align.round_up(len), |len| {
             Some(smallvec![Chunk::in_arena(self.ranges.take(len, align)?)])
@@ -49,6 +55,7 @@ impl Arena {
         })
     }
 
+    #[inline]
     fn buffer(
         self: &Arc<Self>,
         len: usize,
@@ -211,6 +218,33 @@ impl Buffer {
             spare[..count].copy_from_slice(&bytes[..count]);
             bytes = &bytes[count..];
             self.advance(position, count);
+        }
+    }
+
+    /// As [`Buffer::copy_in`], for bytes that this CPU will not read again soon. They go past its
+    /// cache, which saves fetching the memory first and keeps the block table in the cache.
+    pub(crate) fn copy_in_cold(&mut self, position: &mut ChunkPosition, bytes: &[u8]) {
+        #[cfg(target_arch = "x86_64")]
+        if bytes.len() >= STREAMED_FROM_BYTES && position.offset.is_multiple_of(LINE_BYTES) {
+            use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+            let spare = self.spare(*position);
+            let count = spare.len().min(bytes.len()) / LINE_BYTES * LINE_BYTES;
+            // SAFETY: Both pointers come from slices of 16 bytes. Chunks start on a cache line, so
+            // the stores are aligned, and the fence orders them before any later access.
+            unsafe {
+                for (to, from) in spare[..count].chunks_exact_mut(16).zip(bytes.chunks_exact(16)) {
+                    _mm_stream_si128(to.as_mut_ptr().cast(), _mm_loadu_si128(from.as_ptr().cast()));
+                }
+                _mm_sfence();
+            }
+            self.advance(position, count);
+            return self.copy_in(position, &bytes[count..]);
+        }
+        let start = self.spare(*position).as_ptr();
+        self.copy_in(position, bytes);
+        // The next block of this thread will most likely follow this one, and be of its size.
+        for offset in (bytes.len()..2 * bytes.len()).step_by(LINE_BYTES) {
+            prefetch_to_write(start.wrapping_add(offset));
         }
     }
 

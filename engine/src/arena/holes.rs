@@ -45,6 +45,7 @@ impl Holes {
         max: usize,
         align: usize,
     ) -> Option<Range<usize>> {
+        assert!(min <= max);
         let from = |len| self.by_len.range((len, 0)..);
         let tight = from(min).take(TIGHT_FITS_TRIED);
         let hole = tight

@@ -72,11 +72,13 @@ impl Ranges {
         if run.len() < len {
             let mut holes = self.holes.lock();
             holes.insert(take(freed));
-            if len > self.run_bytes() / 4 {
+            // The budget may change at any moment, so this is read once.
+            let run_bytes = self.run_bytes();
+            if len > run_bytes / 4 {
                 return holes.take_best(len, len, align.bytes());
             }
             holes.insert(take(run));
-            *run = holes.take_best(len, self.run_bytes(), align.bytes())?;
+            *run = holes.take_best(len, run_bytes, align.bytes())?;
         }
         run.start += len;
         Some(run.start - len..run.start)

@@ -99,6 +99,7 @@ impl<T> Slots<T> {
         }))
     }
 
+    #[inline]
     pub(crate) fn insert(self: &Arc<Self>, value: T) -> Pinned<T> {
         let slot = self.supply.lock().take();
         let home = Arc::clone(self);
@@ -111,18 +112,26 @@ impl<T> Slots<T> {
         Pinned(slot)
     }
 
-    /// Pins the published value that was remembered under `hash` and that `wanted` accepts.
-    #[inline]
+    /// Pins the published value that was remembered under `hash` and that `wanted` accepts, and
+    /// counts a hit on it.
+    #[inline(always)]
     pub(crate) fn find(&self, hash: u64, wanted: impl Fn(&T) -> bool) -> Option<Pinned<T>> {
-        self.candidates(hash).find_map(|slot| {
+        for slot in self.candidates(hash) {
             // The load below would fetch the line shared, and the update would fetch it again.
             prefetch_to_write(slot.as_ptr());
             // SAFETY: The lookaside holds only slots of `self`, which outlives this call.
             let state = unsafe { &slot.as_ref().state };
             let pin = |state| (state & PUBLISHED != 0 && state >= ONE_PIN).then(|| state + ONE_PIN);
-            state.fetch_update(Acquire, Relaxed, pin).ok()?;
-            Some(Pinned(slot)).filter(|pinned| wanted(pinned))
-        })
+            let Ok(before) = state.fetch_update(Acquire, Relaxed, pin) else { continue };
+            let pinned = Pinned(slot);
+            if wanted(&pinned) {
+                if before & MAX_HITS < MAX_HITS {
+                    pinned.record_hit();
+                }
+                return Some(pinned);
+            }
+        }
+        None
     }
 
     /// Lets [`Slots::find`] find `pinned`, until something else needs its place.
@@ -245,13 +254,18 @@ impl<T> Pinned<T> {
         self.state().fetch_update(Relaxed, Relaxed, none).is_ok()
     }
 
+    /// It takes the pointer and not the pin, which can then stay in a register.
+    ///
+    /// # Safety
+    ///
+    /// The caller has just taken the count of pins to zero.
     #[cold]
-    fn free(&mut self) {
+    unsafe fn free(slot: NonNull<Slot<T>>) {
         fence(Acquire);
-        // SAFETY: This was the last pin, and none can be made from a count of zero, so the contents
-        // are ours alone. They are read once, before the slot is offered for reuse.
-        let contents = unsafe { (*self.0.as_ref().contents.get()).assume_init_read() };
-        contents.home.supply.lock().free.push(self.0);
+        // SAFETY: No pin can be made from a count of zero, so the contents are ours alone. They are
+        // read once, before the slot is offered for reuse.
+        let contents = unsafe { (*slot.as_ref().contents.get()).assume_init_read() };
+        contents.home.supply.lock().free.push(slot);
         // Dropping `contents` may unmap the slot, which is not touched again.
     }
 }
@@ -277,7 +291,8 @@ impl<T> Drop for Pinned<T> {
     #[inline]
     fn drop(&mut self) {
         if self.state().fetch_sub(ONE_PIN, Release) < 2 * ONE_PIN {
-            self.free();
+            // SAFETY: This was the last pin.
+            unsafe { Self::free(self.0) };
         }
     }
 }
@@ -296,7 +311,7 @@ pub(crate) fn prefetch<T>(address: *const T) {
 }
 
 #[inline]
-fn prefetch_to_write<T>(address: *const T) {
+pub(super) fn prefetch_to_write<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: As above. CPUs that lack the instruction run it as a no-op.
     unsafe {

@@ -53,6 +53,7 @@ impl Framer {
     }
 
     /// Ends the block.
+    #[inline]
     pub fn finish(mut self) -> FrameTable {
         self.end_frame();
         self.table

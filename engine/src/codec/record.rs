@@ -135,7 +135,7 @@ struct Header {
 impl Record {
     /// The size of a record of `id`. That of a tombstone has the default attributes.
     pub fn encoded_len(id: &BlockId, attributes: Attributes) -> usize {
-        size_of::<Header>() + id.text().len() + attributes.block_type().name().len()
+        size_of::<Header>() + id.text_len() + attributes.block_type().name_len()
     }
 
     /// The block that the record is about.

@@ -33,8 +33,9 @@ pub(super) struct Appender {
 #[derive(Default)]
 struct Queue {
     blocks: VecDeque<Append>,
-    /// They stay here until they are written.
-    tombstones: VecDeque<Tombstone>,
+    /// Each with its number in the order of all. They stay here until they are written.
+    tombstones: VecDeque<(u64, Tombstone)>,
+    is_closed: bool,
 }
 
 struct Append {
@@ -53,14 +54,23 @@ impl Append {
 
 impl Appender {
     pub(super) fn clear(&self) {
-        let queue = std::mem::take(&mut *self.queue.lock());
+        let queue = std::mem::replace(
+            &mut *self.queue.lock(),
+            Queue { is_closed: true, ..Queue::default() },
+        );
         drop(queue);
         self.retry.close();
         self.round_done.notify();
     }
 
     fn push(&self, append: Append) {
-        self.queue.lock().blocks.push_back(append);
+        let mut queue = self.queue.lock();
+        if queue.is_closed {
+            drop(queue);
+            return append.finish(Err(Error::Closed));
+        }
+        queue.blocks.push_back(append);
+        drop(queue);
         self.has_work.notify_one();
     }
 }
@@ -91,8 +101,9 @@ impl DiskStore {
 
     pub(crate) fn queue_tombstone(&self, tombstone: Tombstone) {
         let mut queue = self.appender.queue.lock();
-        queue.tombstones.push_back(tombstone);
-        self.appender.queued_tombstones.fetch_add(1, SeqCst);
+        queue
+            .tombstones
+            .push_back((self.appender.queued_tombstones.fetch_add(1, SeqCst), tombstone));
         drop(queue);
         self.appender.has_work.notify_one();
     }
@@ -128,9 +139,9 @@ impl DiskStore {
         let (removals, queued): (Vec<_>, _) = {
             let queue = appender.queue.lock();
             let queued = appender.queued_tombstones.load(SeqCst);
-            let pending = (queued - appender.durable_tombstones.load(SeqCst)) as usize;
-            let newest =
-                queue.tombstones.iter().skip(queue.tombstones.len().saturating_sub(pending));
+            let durable = appender.durable_tombstones.load(SeqCst);
+            let first = queue.tombstones.partition_point(|&(number, _)| number < durable);
+            let newest = queue.tombstones.range(first..).map(|(_, tombstone)| tombstone);
             (newest.filter(|tombstone| tombstone.scope == Scope::Block).cloned().collect(), queued)
         };
         for removal in removals {
@@ -150,7 +161,12 @@ impl DiskStore {
             let tombstones: Vec<_> = {
                 let mut queue = appender.queue.lock();
                 blocks.append(&mut queue.blocks);
-                queue.tombstones.iter().take(TOMBSTONES_PER_ROUND).cloned().collect()
+                queue
+                    .tombstones
+                    .iter()
+                    .take(TOMBSTONES_PER_ROUND)
+                    .map(|(_, tombstone)| tombstone.clone())
+                    .collect()
             };
             if blocks.is_empty() && tombstones.is_empty() {
                 appender.has_work.notified().await;
@@ -174,8 +190,11 @@ impl DiskStore {
 
     /// Those whose targets still exist, with their places.
     fn needed<'a>(&self, tombstones: &'a [Tombstone]) -> Vec<(usize, &'a Tombstone)> {
-        let has_target = |file| file == FileNumber::ELSEWHERE || self.file(file).is_some();
-        tombstones.iter().enumerate().filter(|(_, tombstone)| has_target(tombstone.file)).collect()
+        tombstones.iter().enumerate().filter(|(_, tombstone)| self.has_target(tombstone)).collect()
+    }
+
+    fn has_target(&self, tombstone: &Tombstone) -> bool {
+        tombstone.file == FileNumber::ELSEWHERE || self.file(tombstone.file).is_some()
     }
 
     /// Writes a few batches at once. What did not fit or did not succeed stays queued.
@@ -224,7 +243,12 @@ impl DiskStore {
         }
         let mut queue = self.appender.queue.lock();
         queue.tombstones.drain(..settled);
-        let durable = self.appender.queued_tombstones.load(SeqCst) - queue.tombstones.len() as u64;
+        if failure.is_some() {
+            // Each failed write adds tombstones for a file that is then discarded.
+            queue.tombstones.retain(|(_, tombstone)| self.has_target(tombstone));
+        }
+        let queued = self.appender.queued_tombstones.load(SeqCst);
+        let durable = queue.tombstones.front().map_or(queued, |&(number, _)| number);
         self.appender.durable_tombstones.fetch_max(durable, SeqCst);
         failure.map_or(Ok(()), Err)
     }

@@ -144,6 +144,11 @@ impl<'a> Batch<'a> {
         let records_bytes = ids.map(|(id, attributes)| Record::encoded_len(id, attributes)).sum();
         let layout = Layout::new(&blocks, records_bytes);
         let placement = self.segment.place(layout.total_bytes, records_bytes);
+        if self.purpose == Purpose::Reclaim && !blocks.is_empty() {
+            self.segment
+                .file
+                .add_copies(layout.total_bytes + records_bytes as u64 + PAGE_BYTES as u64);
+        }
         let (store, urgent) = (Arc::clone(self.store), self.purpose != Purpose::Spill);
         async move {
             let file = &placement.segment.file;

@@ -117,6 +117,7 @@ impl DataFile {
     /// Writes into allocated space run at twice the speed of writes that extend a file.
     pub(super) async fn allocate(self: &Arc<Self>, range: Range<u64>) -> Result<()> {
         self.call("allocate space for", |file, backend| {
+            // Before the allocation, which its caller counts only once it is made.
             file.folder.space.refresh(file.folder.path());
             allocate(backend, &*file.open_blocking(backend, false)?, range)
         })

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Buf;
 
@@ -88,6 +89,7 @@ impl LargeFile {
             file.allocate(range).await
         };
         self.spawn(allocate).await?;
+        self.store.folder.space.pending_bytes.fetch_add(end - self.allocated_bytes, Relaxed);
         self.allocated_bytes = end;
         Ok(())
     }
@@ -250,5 +252,11 @@ impl LargeFile {
                 Err(error) => Err(folder.note_failure(error).await),
             }
         })
+    }
+}
+
+impl Drop for LargeFile {
+    fn drop(&mut self) {
+        self.store.folder.space.pending_bytes.fetch_sub(self.allocated_bytes, Relaxed);
     }
 }

@@ -121,6 +121,9 @@ impl DataFile {
             }
             Ok(Err(Malformed(what))) => contents.damage.push(index.damage(0, None, what)),
             Err(error) if error.is_file_missing() => {}
+            Err(Error::Io { source, .. }) if source.raw_os_error() == Some(libc::EIO) => {
+                contents.damage.push(index.damage(0, None, "the index cannot be read"));
+            }
             Err(error) => return Err(error),
         }
         Ok(contents)

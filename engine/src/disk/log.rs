@@ -48,6 +48,9 @@ impl DiskStore {
             match std::mem::take(&mut *log) {
                 Log::Open(segment) if segment.room_bytes() >= needed => {
                     *log = Log::Open(Arc::clone(&segment));
+                    if purpose != Purpose::Spill {
+                        segment.prepare_small_commits().await;
+                    }
                     return Ok(Batch::new(self, log, segment, purpose));
                 }
                 Log::Closed { file, end, index } if end + needed <= self.folder.space.segment() => {
@@ -74,10 +77,6 @@ impl DiskStore {
         let segment = self.extend(&file, 0, needed, purpose).await?;
         file.set_hidden(false).await?;
         self.register(&file);
-        if let Err(error) = self.folder.sync().await {
-            self.discard_empty(&file).await;
-            return Err(error);
-        }
         Ok(Arc::new(segment))
     }
 
@@ -159,6 +158,8 @@ impl DiskStore {
     /// Removes a segment in which no batch was ever acknowledged. It needs no tombstones first, so
     /// a disk that keeps failing does not fill up with such files.
     async fn discard_empty(&self, file: &Arc<DataFile>) {
+        let _ = file.truncate(0).await;
+        file.resize(0);
         if let Err(error) = self.retire(std::slice::from_ref(file)).await {
             tracing::warn!(%error, "an empty segment is left for compaction");
             file.set_phase(Phase::Sealed);

@@ -183,7 +183,11 @@ impl DiskBlock {
 
     /// A buffer for [`DiskBlock::read_whole`] that does not come out of the budget.
     pub(crate) fn staging_buffer(&self) -> Result<Buffer> {
-        self.pool().staging(Alignment::Page.round_up(self.meta.len as usize))
+        let len = self.meta.len as usize;
+        self.pool()
+            .reserve
+            .allocate(len, Alignment::of_block(len))
+            .map_or_else(|| Buffer::on_heap(len), Ok)
     }
 
     /// How far into its page this byte of the block lies.

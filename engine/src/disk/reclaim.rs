@@ -28,14 +28,11 @@ impl DiskStore {
     pub(crate) fn overdue_segment(&self) -> Option<Arc<DataFile>> {
         let space = &self.folder.space;
         if self.folder.is_short_of_space() {
-            return self.emptiest_segment(|_, usage| {
-                // A copy has padding of its own, so padding alone must be most of the file.
-                let eighths = if usage.has_garbage { 7 } else { 4 };
-                8 * usage.live_bytes() < eighths * usage.size_bytes
-            });
+            return self
+                .emptiest_segment(|_, usage| 8 * usage.needed_bytes() < 7 * usage.size_bytes);
         }
         (space.used() > 2 * space.live()).then_some(())?;
-        self.emptiest_segment(|_, usage| 2 * usage.live_bytes() < usage.size_bytes)
+        self.emptiest_segment(|_, usage| 2 * usage.needed_bytes() < usage.size_bytes)
     }
 
     /// The segment to compact when puts are short of space, among those older than `horizon`.
@@ -109,7 +106,7 @@ impl DiskStore {
 }
 
 fn is_wasteful(usage: &Usage) -> bool {
-    usage.has_garbage || 4 * usage.live_bytes() < 3 * usage.size_bytes
+    usage.has_garbage || 4 * usage.needed_bytes() < 3 * usage.size_bytes
 }
 
 fn allow_missing(result: Result<()>) -> Result<()> {

@@ -9,9 +9,14 @@ use parking_lot::Mutex;
 use super::DataFile;
 use super::names::FileKind;
 use crate::codec::Directory;
-use crate::limits::{SEGMENT_INDEX_BYTES, round_up_to_page};
+use crate::limits::{KIB, SEGMENT_INDEX_BYTES, round_up_to_page};
 use crate::signal::Signal;
 use crate::{Block, Error, Result};
+
+const SMALL_BATCH_BYTES: u64 = 32 * KIB as u64;
+/// A program that commits only a few blocks never pays for the zeros.
+const SMALL_BATCHES_IN_A_RUN: u32 = 8;
+const ZEROED_BYTES: u64 = 512 * KIB as u64;
 
 pub(super) struct Segment {
     pub(super) file: Arc<DataFile>,
@@ -29,6 +34,10 @@ struct Progress {
     written: u64,
     synced: u64,
     syncing: bool,
+    /// How far zeros have been written ahead of `end`.
+    zeroed: u64,
+    /// How many of the latest batches in a row were small.
+    small_batches: u32,
     /// After a failed write or sync nothing above `synced` is trusted, whatever later syncs say.
     failure: Option<Error>,
     open_batches: usize,
@@ -79,12 +88,34 @@ impl Segment {
         self.capacity_bytes - progress.end
     }
 
+    /// The first write to allocated space changes the file's metadata, which its sync then has to
+    /// write too. In a run of small commits that is half of the wait, so zeros are written ahead.
+    pub(super) async fn prepare_small_commits(&self) {
+        let range = {
+            let Progress { end, zeroed, small_batches, .. } = *self.progress.lock();
+            if small_batches < SMALL_BATCHES_IN_A_RUN
+                || zeroed > end
+                || !self.file.folder.is_durable()
+            {
+                return;
+            }
+            end..self.capacity_bytes.min(end + ZEROED_BYTES)
+        };
+        // No batch is placed while this runs, and a failure here only leaves the slower way.
+        if let Ok(zeros) = self.file.folder.pool.stage((range.end - range.start) as usize, []) {
+            let _ = self.file.write(range.start, vec![zeros], false).await;
+        }
+        self.progress.lock().zeroed = range.end;
+    }
+
     pub(super) fn place(self: &Arc<Self>, batch_bytes: u64, records_bytes: usize) -> Placement {
         let mut progress = self.progress.lock();
         let range = progress.end..progress.end + batch_bytes;
         progress.end = range.end;
         progress.index_bytes += records_bytes;
         progress.open_batches += 1;
+        progress.small_batches =
+            if batch_bytes <= SMALL_BATCH_BYTES { progress.small_batches + 1 } else { 0 };
         self.file.resize(range.end + progress.index_bytes as u64);
         Placement { segment: Arc::clone(self), range, synced: progress.synced }
     }
@@ -115,7 +146,7 @@ impl Placement {
         let Self { segment, range, .. } = self;
         let durable = segment.file.folder.is_durable();
         // With nothing else to share a sync with, one durable write beats a write and a sync.
-        let alone = durable && urgent && self.synced == range.start;
+        let alone = durable && urgent && self.synced == range.start && range.start > 0;
         let write = async {
             segment.file.write(range.start, parts?, alone).await?;
             segment.file.check_linked(&segment.descriptor)
@@ -141,7 +172,7 @@ impl Placement {
         let Self { segment, range, .. } = self;
         loop {
             (self.until(|progress| !progress.syncing || progress.synced >= range.end)).await?;
-            let covered = {
+            let (is_first, covered) = {
                 let mut progress = segment.progress.lock();
                 if progress.synced >= range.end {
                     return Ok(());
@@ -149,9 +180,13 @@ impl Placement {
                 if std::mem::replace(&mut progress.syncing, true) {
                     continue;
                 }
-                progress.written
+                (progress.synced == 0, progress.written)
             };
-            let result = segment.file.sync().await;
+            let mut result = segment.file.sync().await;
+            // Its name is made durable only now, so that starting a segment holds up no writes.
+            if is_first && result.is_ok() {
+                result = segment.file.folder.sync().await;
+            }
             segment.update(|progress| {
                 progress.syncing = false;
                 match result {

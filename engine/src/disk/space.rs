@@ -18,6 +18,8 @@ pub(crate) struct Space {
     /// The part of that which holds current blocks, and tombstones that are still needed.
     pub(super) live_bytes: AtomicU64,
     promised_bytes: AtomicU64,
+    /// The part of what is promised that large files have taken from the filesystem already.
+    pub(super) pending_bytes: AtomicU64,
     segment_bytes: AtomicU64,
 }
 
@@ -29,6 +31,7 @@ impl Space {
             used_bytes: AtomicU64::new(0),
             live_bytes: AtomicU64::new(0),
             promised_bytes: AtomicU64::new(0),
+            pending_bytes: AtomicU64::new(0),
             segment_bytes: AtomicU64::new(MIN_SEGMENT_BYTES as u64),
         }
     }
@@ -39,7 +42,8 @@ impl Space {
         let Some(fs) = rustix::fs::statvfs(path).ok().filter(|fs| fs.f_blocks > 0) else {
             return;
         };
-        let available = (self.used()).saturating_add(fs.f_bavail.saturating_mul(fs.f_frsize));
+        let available = (self.used() + self.pending_bytes.load(Relaxed))
+            .saturating_add(fs.f_bavail.saturating_mul(fs.f_frsize));
         let capacity = match self.limit_bytes {
             Some(limit) => limit.min(available),
             None => available.saturating_sub(fs.f_blocks / 20 * fs.f_frsize),
@@ -87,20 +91,27 @@ impl Space {
         (self.capacity()).saturating_sub(3 * self.segment() + self.ballast(u64::MAX))
     }
 
+    /// Live bytes stop a sixteenth short of that. So when dead ones are in the way, some segment has
+    /// enough of them to be worth copying.
+    fn room_at_best(&self) -> u64 {
+        (self.for_puts() / 16 * 15).saturating_sub(self.live())
+    }
+
+    fn room(&self) -> u64 {
+        self.for_puts().saturating_sub(self.used()).min(self.room_at_best())
+    }
+
     pub(crate) fn left(&self) -> u64 {
-        (self.for_puts()).saturating_sub(self.used() + self.promised())
+        self.room().saturating_sub(self.promised())
     }
 
     /// What would be left if every dead byte were reclaimed.
     pub(crate) fn left_at_best(&self) -> u64 {
-        (self.for_puts()).saturating_sub(self.live() + self.promised())
+        self.room_at_best().saturating_sub(self.promised())
     }
 
     pub(super) fn try_promise(&self, bytes: u64) -> bool {
-        let fits = |promised: u64| {
-            let room = self.for_puts().saturating_sub(self.used());
-            promised.checked_add(bytes).filter(|&sum| sum <= room)
-        };
+        let fits = |promised: u64| promised.checked_add(bytes).filter(|&sum| sum <= self.room());
         (self.promised_bytes.fetch_update(Relaxed, Relaxed, fits)).is_ok()
     }
 

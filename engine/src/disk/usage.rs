@@ -15,6 +15,8 @@ pub(super) struct Usage {
     tombstone_bytes: u64,
     /// Whether a block in it has been removed, as opposed to its only having padding to give.
     pub(super) has_garbage: bool,
+    /// The batches, padding and all, that compaction wrote. Copying those again would gain nothing.
+    copied_bytes: u64,
     pub(super) phase: Phase,
     /// The files that hold tombstones for records in this one, and how many bytes of them.
     cancelled_by: Vec<(Weak<DataFile>, u64)>,
@@ -37,6 +39,11 @@ pub(super) enum Phase {
 impl Usage {
     pub(super) fn live_bytes(&self) -> u64 {
         self.block_bytes + self.tombstone_bytes
+    }
+
+    /// What compacting the file would have to keep.
+    pub(super) fn needed_bytes(&self) -> u64 {
+        self.live_bytes().max(if self.has_garbage { 0 } else { self.copied_bytes })
     }
 }
 
@@ -71,6 +78,10 @@ impl DataFile {
     /// Keeps compaction away from the file until another of its blocks goes.
     pub(crate) fn mark_stuck(&self) {
         self.set_phase(Phase::Stuck);
+    }
+
+    pub(super) fn add_copies(&self, batch_bytes: u64) {
+        self.usage.lock().copied_bytes += batch_bytes;
     }
 
     pub(super) fn add_block(&self, bytes: u64) {

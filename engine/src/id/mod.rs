@@ -44,14 +44,15 @@ enum Repr {
 struct Numeric {
     kind: BlockKind,
     group: u32,
-    wide: u64,
-    first: u32,
-    second: u32,
+    middle: u64,
+    /// The number that counts up among ids of one kind and group.
+    last: u64,
 }
 
 impl Numeric {
     fn numbers(self) -> Numbers {
-        [self.group.into(), self.wide, self.first.into(), self.second.into()]
+        let Self { group, middle, last, .. } = self;
+        [group.into(), middle, last >> 32, last & u64::from(u32::MAX), last]
     }
 }
 
@@ -97,33 +98,36 @@ pub(crate) enum View {
     Index,
 }
 
-/// The numbers of an id, in the order of [`Numeric`]. Only `WIDE` may exceed 32 bits.
-type Numbers = [u64; 4];
+/// The numbers of an id. The last field is either one wide number, or a high and a low half.
+type Numbers = [u64; 5];
 const GROUP: usize = 0;
-const WIDE: usize = 1;
-const FIRST: usize = 2;
-const SECOND: usize = 3;
+const MIDDLE: usize = 1;
+const HIGH: usize = 2;
+const LOW: usize = 3;
+const LAST: usize = 4;
+
+const LARGEST: Numbers = [u32::MAX as u64, u64::MAX, u32::MAX as u64, u32::MAX as u64, u64::MAX];
 
 /// A text form: each number follows its own lead-in, and the suffix ends the id.
 struct Form(BlockKind, &'static [(&'static str, usize)], &'static str);
 
-const PARTITION: &[(&str, usize)] = &[("shuffle_", GROUP), ("_", WIDE), ("_", FIRST)];
+const PARTITION: &[(&str, usize)] = &[("shuffle_", GROUP), ("_", MIDDLE), ("_", LOW)];
 
 const FORMS: [Form; 10] = [
-    Form(BlockKind::Rdd, &[("rdd_", GROUP), ("_", FIRST)], ""),
+    Form(BlockKind::Rdd, &[("rdd_", GROUP), ("_", LOW)], ""),
     Form(BlockKind::Shuffle, PARTITION, ""),
     Form(
         BlockKind::ShuffleBatch,
-        &[("shuffle_", GROUP), ("_", WIDE), ("_", FIRST), ("_", SECOND)],
+        &[("shuffle_", GROUP), ("_", MIDDLE), ("_", HIGH), ("_", LOW)],
         "",
     ),
     Form(BlockKind::ShuffleData, PARTITION, ".data"),
     Form(BlockKind::ShuffleIndex, PARTITION, ".index"),
     Form(BlockKind::ShuffleChecksum, PARTITION, ".checksum"),
-    Form(BlockKind::MapOutput, &[("shuffle_", GROUP), ("_", WIDE)], ""),
-    Form(BlockKind::Broadcast, &[("broadcast_", WIDE)], ""),
-    Form(BlockKind::TaskResult, &[("taskresult_", WIDE)], ""),
-    Form(BlockKind::Input, &[("input-", GROUP), ("-", WIDE)], ""),
+    Form(BlockKind::MapOutput, &[("shuffle_", GROUP), ("_", LAST)], ""),
+    Form(BlockKind::Broadcast, &[("broadcast_", LAST)], ""),
+    Form(BlockKind::TaskResult, &[("taskresult_", LAST)], ""),
+    Form(BlockKind::Input, &[("input-", GROUP), ("-", LAST)], ""),
 ];
 
 const TEMP_FORMS: [(BlockKind, &str); 2] =
@@ -131,44 +135,51 @@ const TEMP_FORMS: [(BlockKind, &str); 2] =
 
 impl BlockId {
     /// A partition of a cached data set: `rdd_{rdd}_{split}`.
+    #[inline]
     pub const fn rdd(rdd: u32, split: u32) -> Self {
-        Self::numeric(BlockKind::Rdd, [rdd as u64, 0, split as u64, 0])
+        Self::numeric(BlockKind::Rdd, rdd, 0, split as u64)
     }
 
     /// What one map task wrote for one reducer: `shuffle_{shuffle}_{map}_{reduce}`.
+    #[inline]
     pub const fn shuffle(shuffle: u32, map: u64, reduce: u32) -> Self {
-        Self::numeric(BlockKind::Shuffle, [shuffle as u64, map, reduce as u64, 0])
+        Self::numeric(BlockKind::Shuffle, shuffle, map, reduce as u64)
     }
 
     /// What one map task wrote for the reducers `start..end`.
+    #[inline]
     pub const fn shuffle_batch(shuffle: u32, map: u64, start: u32, end: u32) -> Self {
-        let numbers = [shuffle as u64, map, start as u64, end as u64];
-        Self::numeric(BlockKind::ShuffleBatch, numbers)
+        Self::numeric(BlockKind::ShuffleBatch, shuffle, map, (start as u64) << 32 | end as u64)
     }
 
     /// The block that holds a map task's partitions and their index: `shuffle_{shuffle}_{map}`.
+    #[inline]
     pub const fn map_output(shuffle: u32, map: u64) -> Self {
-        Self::numeric(BlockKind::MapOutput, [shuffle as u64, map, 0, 0])
+        Self::numeric(BlockKind::MapOutput, shuffle, 0, map)
     }
 
     /// All partitions of a map task, end to end: `shuffle_{shuffle}_{map}_0.data`.
+    #[inline]
     pub const fn shuffle_data(shuffle: u32, map: u64) -> Self {
-        Self::numeric(BlockKind::ShuffleData, [shuffle as u64, map, 0, 0])
+        Self::numeric(BlockKind::ShuffleData, shuffle, map, 0)
     }
 
     /// The partition offsets of a map task: `shuffle_{shuffle}_{map}_0.index`.
+    #[inline]
     pub const fn shuffle_index(shuffle: u32, map: u64) -> Self {
-        Self::numeric(BlockKind::ShuffleIndex, [shuffle as u64, map, 0, 0])
+        Self::numeric(BlockKind::ShuffleIndex, shuffle, map, 0)
     }
 
     /// The partition checksums of a map task: `shuffle_{shuffle}_{map}_0.checksum`.
+    #[inline]
     pub const fn shuffle_checksum(shuffle: u32, map: u64) -> Self {
-        Self::numeric(BlockKind::ShuffleChecksum, [shuffle as u64, map, 0, 0])
+        Self::numeric(BlockKind::ShuffleChecksum, shuffle, map, 0)
     }
 
     /// A broadcast value: `broadcast_{id}`.
+    #[inline]
     pub const fn broadcast(id: u64) -> Self {
-        Self::numeric(BlockKind::Broadcast, [0, id, 0, 0])
+        Self::numeric(BlockKind::Broadcast, 0, 0, id)
     }
 
     /// A piece of a broadcast value: `broadcast_{id}_piece{piece}`.
@@ -177,13 +188,15 @@ impl BlockId {
     }
 
     /// The result of a task: `taskresult_{task}`.
+    #[inline]
     pub const fn task_result(task: u64) -> Self {
-        Self::numeric(BlockKind::TaskResult, [0, task, 0, 0])
+        Self::numeric(BlockKind::TaskResult, 0, 0, task)
     }
 
     /// A block received by a stream: `input-{stream}-{unique}`.
+    #[inline]
     pub const fn input(stream: u32, unique: u64) -> Self {
-        Self::numeric(BlockKind::Input, [stream as u64, unique, 0, 0])
+        Self::numeric(BlockKind::Input, stream, 0, unique)
     }
 
     pub(crate) fn temp_local(uuid: Uuid) -> Self {
@@ -192,17 +205,31 @@ impl BlockId {
 
     fn temp(kind: BlockKind, uuid: Uuid) -> Self {
         let (high, low) = uuid.as_u64_pair();
-        Self::numeric(kind, [0, high, low >> 32, low & u64::from(u32::MAX)])
+        Self::numeric(kind, 0, high, low)
     }
 
-    const fn numeric(kind: BlockKind, numbers: Numbers) -> Self {
-        Self(Repr::Numeric(Numeric {
-            kind,
-            group: numbers[GROUP] as u32,
-            wide: numbers[WIDE],
-            first: numbers[FIRST] as u32,
-            second: numbers[SECOND] as u32,
-        }))
+    #[inline]
+    const fn numeric(kind: BlockKind, group: u32, middle: u64, last: u64) -> Self {
+        Self(Repr::Numeric(Numeric { kind, group, middle, last }))
+    }
+
+    fn from_numbers(kind: BlockKind, [group, middle, high, low, last]: Numbers) -> Self {
+        Self::numeric(kind, group as u32, middle, high << 32 | low | last)
+    }
+
+    /// Equality, in a form that a lookup can inline.
+    #[inline(always)]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        match (&self.0, &other.0) {
+            (Repr::Numeric(own), Repr::Numeric(other)) => own == other,
+            _ => self.is_named_as(other),
+        }
+    }
+
+    /// Out of line, or its loads would run for numeric ids too, and stall on their narrower stores.
+    #[inline(never)]
+    fn is_named_as(&self, other: &Self) -> bool {
+        self == other
     }
 
     /// What this id names.
@@ -221,33 +248,47 @@ impl BlockId {
     }
 
     /// The UUID of a temporary id.
+    #[inline]
     pub(crate) fn uuid(&self) -> Option<Uuid> {
         let Repr::Numeric(numeric) = self.0 else {
             return None;
         };
-        let [_, high, middle, low] = numeric.numbers();
         matches!(numeric.kind, BlockKind::TempLocal | BlockKind::TempShuffle)
-            .then(|| Uuid::from_u64_pair(high, middle << 32 | low))
+            .then(|| Uuid::from_u64_pair(numeric.middle, numeric.last))
     }
 
     /// The map output that this id is a view of, if it is of such a kind.
     pub(crate) fn view(&self) -> Option<(Self, View)> {
-        let Repr::Numeric(Numeric { kind, group, wide, first, second }) = self.0 else {
+        let Repr::Numeric(Numeric { kind, group, middle, last }) = self.0 else {
             return None;
         };
-        let view = match (kind, first) {
-            (BlockKind::Shuffle, _) => View::Partitions(first..first.checked_add(1)?),
-            (BlockKind::ShuffleBatch, _) => View::Partitions(first..second),
+        let (high, low) = ((last >> 32) as u32, last as u32);
+        let view = match (kind, low) {
+            (BlockKind::Shuffle, _) => View::Partitions(low..low.checked_add(1)?),
+            (BlockKind::ShuffleBatch, _) => View::Partitions(high..low),
             (BlockKind::ShuffleData, 0) => View::Data,
             (BlockKind::ShuffleIndex, 0) => View::Index,
             _ => return None,
         };
-        Some((Self::map_output(group, wide), view))
+        Some((Self::map_output(group, middle), view))
     }
 
     /// Whether the text of this id starts with `prefix`.
     pub fn starts_with(&self, prefix: &str) -> bool {
         prefix.is_empty() || self.text().starts_with(prefix)
+    }
+
+    /// The length of the text form, without making it.
+    pub(crate) fn text_len(&self) -> usize {
+        let Repr::Numeric(numeric) = self.0 else {
+            return self.text().len();
+        };
+        let Some(Form(_, parts, suffix)) = FORMS.iter().find(|form| form.0 == numeric.kind) else {
+            return self.text().len();
+        };
+        let digits = |number: usize| numeric.numbers()[number].max(1).ilog10() as usize + 1;
+        parts.iter().map(|&(lead, number)| lead.len() + digits(number)).sum::<usize>()
+            + suffix.len()
     }
 
     /// The text form, without allocating.
@@ -279,11 +320,9 @@ impl Form {
         let mut numbers = Numbers::default();
         for &(lead, number) in *parts {
             (numbers[number], text) = leading_number(text.strip_prefix(lead)?)?;
-            if number != WIDE {
-                u32::try_from(numbers[number]).ok()?;
-            }
+            (numbers[number] <= LARGEST[number]).then_some(())?;
         }
-        (text == *suffix).then(|| BlockId::numeric(*kind, numbers))
+        (text == *suffix).then(|| BlockId::from_numbers(*kind, numbers))
     }
 }
 

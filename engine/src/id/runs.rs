@@ -1,4 +1,4 @@
-//! Runs: ids that differ only in the low bits of one number, and so can be indexed as a bitmap.
+//! Runs: ids that differ only in the low bits of their last number, and so can be indexed as a bitmap.
 //!
 //! An ordered map of runs finds the ids that start with a prefix in time that follows their count,
 //! and costs about a bit for each block where ids are numbered densely.
@@ -6,8 +6,8 @@
 use std::hash::BuildHasher;
 use std::ops::RangeInclusive;
 
-use super::{BlockId, BlockKind, FIRST, FORMS, Form, Numbers, Numeric, Repr};
-use super::{SECOND, TEMP_FORMS, WIDE, leading_number};
+use super::{BlockId, BlockKind, FORMS, Form, LARGEST, Numbers, Numeric, Repr};
+use super::{TEMP_FORMS, leading_number};
 
 const MEMBER_MASK: u64 = u64::BITS as u64 - 1;
 
@@ -19,45 +19,34 @@ pub(crate) struct Run(Repr);
 pub(crate) type Member = u32;
 
 impl Numeric {
-    /// The number that counts up among ids of its kind.
     #[inline]
-    fn counter(self) -> usize {
-        match self.kind {
-            BlockKind::Rdd | BlockKind::Shuffle => FIRST,
-            BlockKind::ShuffleBatch | BlockKind::TempLocal | BlockKind::TempShuffle => SECOND,
-            _ => WIDE,
-        }
-    }
-
-    #[inline]
-    fn split(self) -> (Numbers, Member) {
-        let mut numbers = self.numbers();
-        let member = numbers[self.counter()] & MEMBER_MASK;
-        numbers[self.counter()] -= member;
-        (numbers, member as Member)
-    }
-
-    fn run(self) -> Run {
-        Run(BlockId::numeric(self.kind, self.split().0).0)
+    fn split(self) -> (Self, Member) {
+        (Self { last: self.last & !MEMBER_MASK, ..self }, (self.last & MEMBER_MASK) as Member)
     }
 }
 
 impl BlockId {
+    #[inline]
+    pub(crate) fn is_numeric(&self) -> bool {
+        matches!(self.0, Repr::Numeric(_))
+    }
+
     /// A name is a run of its own.
+    #[inline]
     pub(crate) fn run(&self) -> (Run, Member) {
         match self.0 {
-            Repr::Numeric(numeric) => (numeric.run(), numeric.split().1),
+            Repr::Numeric(numeric) => (Run(Repr::Numeric(numeric.split().0)), numeric.split().1),
             Repr::Text(_) => (Run(self.0.clone()), 0),
         }
     }
 
     /// A hash that all ids of the run share.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn hash_run(&self, hasher: &impl BuildHasher) -> (u64, Member) {
         match &self.0 {
             Repr::Numeric(numeric) => {
-                let ([group, wide, first, second], member) = numeric.split();
-                let words = (group << 8 | numeric.kind as u64, wide, first << 32 | second);
+                let (Numeric { kind, group, middle, last }, member) = numeric.split();
+                let words = (u64::from(group) << 8 | kind as u64, middle, last);
                 (hasher.hash_one(words), member)
             }
             Repr::Text(text) => (hasher.hash_one(text), 0),
@@ -74,9 +63,10 @@ impl Run {
             let Repr::Numeric(numeric) = self.0 else {
                 return Some(BlockId(self.0.clone()));
             };
-            let mut numbers = numeric.numbers();
-            numbers[numeric.counter()] += u64::from(member);
-            Some(BlockId::numeric(numeric.kind, numbers))
+            Some(BlockId(Repr::Numeric(Numeric {
+                last: numeric.last + u64::from(member),
+                ..numeric
+            })))
         })
     }
 }
@@ -100,14 +90,14 @@ impl Stretch {
         }
         for (kind, lead) in TEMP_FORMS {
             if lead.starts_with(prefix) || prefix.starts_with(lead) {
-                stretches.push(Self::numeric(kind, [0; 4], [u64::MAX; 4]));
+                stretches.push(Self::numeric(kind, Numbers::default(), LARGEST));
             }
         }
         stretches
     }
 
     fn numeric(kind: BlockKind, low: Numbers, high: Numbers) -> Self {
-        let (low, high) = (BlockId::numeric(kind, low), BlockId::numeric(kind, high));
+        let (low, high) = (BlockId::from_numbers(kind, low), BlockId::from_numbers(kind, high));
         Self { runs: low.run().0..=high.run().0, ids: low.0..=high.0 }
     }
 
@@ -121,7 +111,7 @@ impl Form {
         let Form(kind, parts, _) = *self;
         let (mut low, mut high) = (Numbers::default(), Numbers::default());
         for &(_, number) in parts {
-            high[number] = if number == WIDE { u64::MAX } else { u32::MAX.into() };
+            high[number] = LARGEST[number];
         }
         for &(lead, number) in parts {
             if lead.starts_with(prefix) {

@@ -1,7 +1,8 @@
-//! Core threads. Each runs a single-threaded Tokio runtime, with a pool for calls that block.
+//! Core threads. Each runs a single-threaded Tokio runtime, and they share a pool for calls that block.
 
 use std::cell::Cell;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::thread::{self, JoinHandle};
@@ -12,18 +13,16 @@ use parking_lot::Mutex;
 use tokio::runtime::{self, Handle, Runtime};
 use tokio::sync::Semaphore;
 
+use super::pool::ThreadPool;
 use super::signals::block_write_signals;
 use crate::host::thread_number;
 use crate::{Error, Result};
-
-/// Threads for blocking calls in a whole engine. They start on demand and end when idle.
-const POOL_THREADS: usize = 32;
 
 /// Completions wait for at most this many task polls, however busy the core is.
 const EVENT_INTERVAL: u32 = 16;
 
 thread_local! {
-    /// The core that this thread is, or whose pool it belongs to.
+    /// The core that this thread is, or zero for a pool thread.
     static CORE: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
@@ -39,6 +38,7 @@ pub(super) fn home_core(count: usize) -> usize {
 
 pub(crate) struct Cores {
     pub(super) handles: Vec<Handle>,
+    pub(super) pool: Arc<ThreadPool>,
     running: Mutex<Vec<(oneshot::Sender<()>, JoinHandle<()>)>>,
     next: AtomicUsize,
     /// One permit for each core, so that heavy work keeps to the CPUs that the engine was given.
@@ -49,6 +49,7 @@ impl Cores {
     pub(super) fn start(count: usize) -> Result<Self> {
         let mut cores = Self {
             handles: Vec::new(),
+            pool: ThreadPool::start().map_err(|source| Error::system("start a thread", source))?,
             running: Mutex::default(),
             next: AtomicUsize::new(0),
             computing: Semaphore::new(count),
@@ -59,7 +60,7 @@ impl Cores {
             let (started, handle) = std::sync::mpsc::channel();
             // The runtime lives and dies on its own thread, since Tokio forbids dropping one inside
             // another.
-            let run = move || match build_runtime(core, count) {
+            let run = move || match build_runtime() {
                 Ok(runtime) => {
                     enlist(core);
                     let _ = started.send(Ok(runtime.handle().clone()));
@@ -103,7 +104,7 @@ impl Cores {
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Task<T> {
         let (reply, result) = oneshot::channel();
-        self.handles[0].spawn_blocking(move || drop(reply.send(work())));
+        self.pool.run(move || drop(reply.send(work())));
         Task(result)
     }
 
@@ -132,6 +133,7 @@ impl Cores {
             // A core that panicked has reported it already.
             let _ = thread.join();
         }
+        self.pool.stop();
     }
 }
 
@@ -141,17 +143,11 @@ impl Drop for Cores {
     }
 }
 
-fn build_runtime(core: usize, count: usize) -> std::io::Result<Runtime> {
-    runtime::Builder::new_current_thread()
-        .enable_all()
-        .event_interval(EVENT_INTERVAL)
-        .max_blocking_threads(POOL_THREADS.div_ceil(count))
-        .thread_name("blockyard-pool")
-        .on_thread_start(move || enlist(core))
-        .build()
+fn build_runtime() -> std::io::Result<Runtime> {
+    runtime::Builder::new_current_thread().enable_all().event_interval(EVENT_INTERVAL).build()
 }
 
-fn enlist(core: usize) {
+pub(super) fn enlist(core: usize) {
     CORE.set(Some(core));
     block_write_signals();
 }

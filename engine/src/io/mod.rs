@@ -5,6 +5,7 @@ mod cores;
 #[cfg(feature = "testing")]
 pub mod faults;
 mod mode;
+mod pool;
 mod request;
 mod ring;
 mod signals;
@@ -52,7 +53,7 @@ impl Io {
                 if let Some(Err(error)) = unavailable {
                     tracing::info!(%error, "using the thread pool for disk I/O");
                 }
-                (IoMode::Threads, Arc::new(threads::Threads::new(&cores)))
+                (IoMode::Threads, Arc::new(threads::Threads(Arc::clone(&cores.pool))))
             }
         };
         Ok(Self {

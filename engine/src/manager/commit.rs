@@ -49,6 +49,7 @@ impl Put {
         Self { wants_pin: true, ..self }
     }
 
+    #[inline]
     pub(crate) fn payload(&self, buffer: Buffer, len: u64, frames: FrameTable) -> Payload {
         Payload {
             attributes: self.attributes,
@@ -68,6 +69,7 @@ struct Claim {
 }
 
 impl Manager {
+    #[inline]
     pub(crate) fn new_put(&self, id: &BlockId, options: PutOptions, mode: Mode) -> Put {
         Put {
             id: id.clone(),
@@ -90,7 +92,7 @@ impl Manager {
 
     fn check_put_in(&self, shard: &mut Shard, put: &Put) -> Result<()> {
         self.check_writable()?;
-        if put.mode == Mode::Create && shard.get(put.hash, &put.id).is_some() {
+        if put.mode == Mode::Create && shard.contains(put.hash, &put.id) {
             return Err(Error::AlreadyExists { id: put.id.clone() });
         }
         self.check_not_released(&put.id)
@@ -178,14 +180,16 @@ impl Manager {
         cached: bool,
         mut promise: Promise,
     ) -> Result<()> {
+        let mut put = put.clone();
         loop {
             let (folder, len) = (promise.folder(), payload.len);
             // With one folder there is nowhere else to try, and the memory is free that much sooner.
             let spare = (self.disks.len() > 1).then(|| payload.clone());
-            match (self.write_through(put, payload, cached, promise).await?.await, spare) {
+            match (self.write_through(&put, payload, cached, promise).await?.await, spare) {
                 (Err(error), Some(spare)) => {
                     (payload, promise) =
-                        (spare, self.promise_elsewhere(put, len, folder, error).await?);
+                        (spare, self.promise_elsewhere(&put, len, folder, error).await?);
+                    put.attributes = put.attributes.strayed();
                 }
                 (result, _) => return result,
             }
@@ -209,7 +213,7 @@ impl Manager {
             let queued_bytes = self.memory.admit(put.hash, &payload, folder);
             let entry = Entry {
                 meta,
-                resident: Some(payload.clone()),
+                resident: Some(payload),
                 disk: folder.map_or(DiskCopy::None, |folder| DiskCopy::Promised { folder }),
             };
             self.evictables.touch(&entry.meta);

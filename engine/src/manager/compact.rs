@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 
 use super::{Disk, Manager, count};
 use crate::codec::{BlockRecord, Record, Scope};
 use crate::disk::{DataFile, DiskBlock, Extent, Promise, Purpose};
 use crate::io::Task;
-use crate::limits::PAGE_BYTES;
+use crate::limits::{GET_MANY_DEPTH, MEMORY_ENTRY_BYTES, PAGE_BYTES};
 use crate::retry::Retry;
 use crate::{Block, Error, Result, Source};
 
@@ -161,12 +162,14 @@ impl Manager {
                 Record::Tombstone(tombstone) if tombstone.file == segment.number => {}
                 Record::Tombstone(tombstone) => store.queue_tombstone(tombstone),
                 Record::Block(record) if self.is_current(&record, segment) => {
-                    group_bytes += record.meta.len as usize + 2 * PAGE_BYTES;
+                    group_bytes += record.meta.len as usize + MEMORY_ENTRY_BYTES;
                     group.push(record);
                 }
                 Record::Block(_) => {}
             }
-            if group_bytes >= self.pool.sizes().transfer_bytes() {
+            if group_bytes
+                >= self.pool.sizes().transfer_bytes().min(self.pool.sizes().reserve_bytes() / 4)
+            {
                 (self.move_blocks(segment, std::mem::take(&mut group), moved)).await?;
                 group_bytes = 0;
             }
@@ -187,11 +190,11 @@ impl Manager {
         records: Vec<BlockRecord>,
         moved: &mut Vec<BlockRecord>,
     ) -> Result<()> {
-        let read = |record: &BlockRecord| {
-            let stored = DiskBlock::new(segment, record);
-            async move { stored.read_whole(stored.staging_buffer()?).await }
-        };
-        let payloads = join_all(records.iter().map(read)).await;
+        let stored: Vec<_> = records.iter().map(|record| DiskBlock::new(segment, record)).collect();
+        let read =
+            |stored: DiskBlock| async move { stored.read_whole(stored.staging_buffer()?).await };
+        let depth = (self.pool.sizes().staged_bytes() / (2 * PAGE_BYTES)).min(GET_MANY_DEPTH);
+        let payloads: Vec<_> = stream::iter(stored).map(read).buffered(depth).collect().await;
         let mut writes = Vec::new();
         for (record, payload) in records.into_iter().zip(payloads) {
             let Ok(payload) =

@@ -148,7 +148,7 @@ impl Manager {
             return true;
         }
         let victims = self.memory.victims(demand);
-        let (evictions, mut dropped) = (victims.len() as u64, 0);
+        let (evictions, mut forgotten, mut dropped) = (victims.len() as u64, 0, 0);
         for (hash, payload) in victims {
             let id = payload.whole_id();
             let mut shard = self.table.shard(hash);
@@ -156,13 +156,15 @@ impl Manager {
             let Some(entry) = shard.get(hash, id).filter(|entry| entry.holds(&payload)) else {
                 continue;
             };
-            self.memory.forget_victim(&payload);
+            payload.unpublish();
+            forgotten += 1;
             entry.resident = None;
             if let DiskCopy::None = entry.disk {
                 shard.remove(hash, id);
                 dropped += 1;
             }
         }
+        self.memory.forget_victims(forgotten);
         count(&self.counters.evictions, evictions);
         count(&self.counters.dropped_blocks, dropped);
         self.drop_discarded();

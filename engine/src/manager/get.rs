@@ -1,7 +1,10 @@
 //! Finding a block, and bringing it back from disk.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
+use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
 
 use super::{Manager, count};
@@ -25,18 +28,70 @@ pub(super) enum Found {
     Disk(DiskBlock),
 }
 
+/// The future of a `get`. It is written by hand so that a hit is a call that returns one pointer,
+/// with no state to set up or to move.
+pub(crate) struct Get<'a> {
+    manager: &'a Arc<Manager>,
+    id: &'a BlockId,
+    slow: Option<BoxFuture<'a, Result<Option<Block>>>>,
+}
+
+impl Future for Get<'_> {
+    type Output = Result<Option<Block>>;
+
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if self.slow.is_none()
+            && let Some(payload) = self.manager.find(self.id)
+        {
+            return Poll::Ready(Ok(Some(Block::new(payload, Source::Memory))));
+        }
+        // Taken apart and put together again, so that a hit's result can stay in registers. Handed
+        // on whole, it would share this call's place in memory, which doubles the cost of a hit.
+        match ready!(self.poll_slowly(cx)) {
+            Ok(Some(block)) => Poll::Ready(Ok(Some(block))),
+            Ok(None) => Poll::Ready(Ok(None)),
+            Err(error) => Poll::Ready(Err(error)),
+        }
+    }
+}
+
+impl Get<'_> {
+    #[cold]
+    #[inline(never)]
+    fn poll_slowly(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Block>>> {
+        let Self { manager, id, slow } = self;
+        let slow = match slow {
+            Some(slow) => slow,
+            None => {
+                let hash = manager.table.hash(id);
+                if let Some(answer) = manager.get_from_table(hash, id)? {
+                    return Poll::Ready(Ok(answer));
+                }
+                slow.insert(Box::pin(manager.get_slowly(hash, id)))
+            }
+        };
+        slow.as_mut().poll(cx)
+    }
+}
+
 impl Manager {
     #[inline]
-    pub(crate) async fn get(self: &Arc<Self>, id: &BlockId) -> Result<Option<Block>> {
-        let hash = self.table.hash(id);
-        if let Some(block) = self.memory.find(hash, id) {
-            return Ok(Some(block));
-        }
-        match self.look_up(hash, id, None)? {
-            None if id.view().is_none() => Ok(None),
-            Some(Found::Memory(block)) => Ok(Some(block)),
-            _ => Box::pin(self.get_slowly(hash, id)).await,
-        }
+    pub(crate) fn get<'a>(self: &'a Arc<Self>, id: &'a BlockId) -> Get<'a> {
+        Get { manager: self, id, slow: None }
+    }
+
+    fn find(&self, id: &BlockId) -> Option<Pinned<Payload>> {
+        self.memory.find(self.table.hash(id), id)
+    }
+
+    /// What the table can say without waiting: `None` if the block has to be read.
+    fn get_from_table(&self, hash: u64, id: &BlockId) -> Result<Option<Option<Block>>> {
+        Ok(match self.look_up(hash, id, None)? {
+            None if id.view().is_none() => Some(None),
+            Some(Found::Memory(block)) => Some(Some(block)),
+            _ => None,
+        })
     }
 
     pub(crate) async fn get_many(self: &Arc<Self>, ids: &[BlockId]) -> Result<Vec<Option<Block>>> {
@@ -51,15 +106,11 @@ impl Manager {
             (hashes[..group.len()].iter()).for_each(|&hash| self.pool.slots.prefetch_slots(hash));
             for (&hash, id) in hashes.iter().zip(group) {
                 let block = match self.memory.find(hash, id) {
-                    Some(block) => Some(block),
-                    None => match self.look_up(hash, id, None)? {
-                        None if id.view().is_none() => None,
-                        Some(Found::Memory(block)) => Some(block),
-                        _ => {
-                            on_disk.push((blocks.len(), hash));
-                            None
-                        }
-                    },
+                    Some(payload) => Some(Block::new(payload, Source::Memory)),
+                    None => self.get_from_table(hash, id)?.unwrap_or_else(|| {
+                        on_disk.push((blocks.len(), hash));
+                        None
+                    }),
                 };
                 if let Some(block) = &block {
                     prefetch(bytes::Buf::chunk(block).as_ptr());

@@ -158,6 +158,9 @@ impl Manager {
             Some(extent) => from.abandon(meta, &extent),
             None => from.folder.space.refund(from.space_of(meta)),
         }
+        if let DiskCopy::Stored { .. } = entry.disk {
+            entry.meta.attributes = entry.meta.attributes.strayed();
+        }
         entry.disk = DiskCopy::Promised { folder: promise.keep() };
         Some(())
     }

@@ -10,7 +10,7 @@ use crate::arena::{Alignment, Buffer, ChunkPosition, Pinned};
 use crate::block::Payload;
 use crate::codec::Framer;
 use crate::disk::Promise;
-use crate::limits::FRAME_BYTES;
+use crate::limits::{CPU_CACHE_BYTES, FRAME_BYTES};
 use crate::{BlockId, Compression, Error, Result, StorageLevel};
 
 /// The block in memory, if the put asked for a pin and the block went through memory whole.
@@ -40,12 +40,17 @@ impl Manager {
 
         let (mut position, mut framer, mut left) =
             (ChunkPosition::default(), Framer::default(), len);
+        let is_cold = self.pool.arena.used_bytes() > CPU_CACHE_BYTES;
         while left > 0 {
             // A frame at a time, so that the checksum finds the bytes in the CPU's cache.
             let chunk = data.chunk();
             let piece = &chunk[..chunk.len().min(left).min(FRAME_BYTES)];
             assert!(!piece.is_empty(), "a Buf has fewer bytes than it said");
-            buffer.copy_in(&mut position, piece);
+            if is_cold {
+                buffer.copy_in_cold(&mut position, piece);
+            } else {
+                buffer.copy_in(&mut position, piece);
+            }
             if promise.is_some() {
                 framer.update(piece);
             }

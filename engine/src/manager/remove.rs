@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Disk, Manager};
-use crate::codec::Scope;
+use crate::codec::{FileNumber, Scope};
 use crate::id::Stretch;
 use crate::table::{DiskCopy, Entry, Shard};
 use crate::{BlockId, FolderState, Group, Result};
@@ -63,6 +63,9 @@ impl Manager {
         self.evictables.remove(meta);
         if let Some(payload) = &entry.resident {
             self.memory.forget(payload);
+        }
+        if scope == Scope::Block && meta.attributes.has_strayed() {
+            self.disks[0].store.cancel(meta, FileNumber::ELSEWHERE, scope);
         }
         let refund = |folder| {
             let store = &self.disk(folder).store;

@@ -54,6 +54,7 @@ impl<T> Lists<T> {
         self.nodes.iter().map(|(_, node)| &node.item)
     }
 
+    #[inline]
     pub(super) fn push_back(&mut self, list: u8, item: T) -> Key {
         let key = self.nodes.insert(Node { item, previous: NONE, next: NONE, list }) as Key;
         self.link(key, list, self.ends[usize::from(list)].back, NONE);
@@ -70,6 +71,7 @@ impl<T> Lists<T> {
         self.link(key, list, NONE, self.ends[usize::from(list)].front);
     }
 
+    #[inline]
     pub(super) fn remove(&mut self, key: Key) -> T {
         self.unlink(key);
         self.nodes.remove(key as usize).item

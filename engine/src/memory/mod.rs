@@ -61,11 +61,9 @@ impl MemoryStore {
     /// A hit that takes no lock. It finds most blocks that have been hit before, and never one that
     /// has left memory.
     #[inline]
-    pub(crate) fn find(&self, hash: u64, id: &BlockId) -> Option<Block> {
-        let is_wanted = |payload: &Payload| payload.id.as_ref() == Some(id);
-        let payload = self.pool.slots.find(hash, is_wanted)?;
-        payload.record_hit();
-        Some(Block::new(payload, Source::Memory))
+    pub(crate) fn find(&self, hash: u64, id: &BlockId) -> Option<Pinned<Payload>> {
+        let is_wanted = |payload: &Payload| payload.id.as_ref().is_some_and(|own| own.is(id));
+        self.pool.slots.find(hash, is_wanted)
     }
 
     /// A hit that the block table found. [`MemoryStore::find`] will find the next.
@@ -84,7 +82,7 @@ impl MemoryStore {
         }
         let pin = payload.clone();
         let mut policy = self.policy.lock();
-        policy.insert(pin, hash, folder);
+        policy.insert(pin, hash, folder, self.pool.arena.used_bytes());
         folder.map_or(0, |folder| policy.queued_bytes(folder))
     }
 
@@ -92,18 +90,18 @@ impl MemoryStore {
     pub(crate) fn forget(&self, payload: &Pinned<Payload>) {
         let pin = self.policy.lock().remove(payload);
         drop(pin);
-        self.forget_victim(payload);
-    }
-
-    /// As [`MemoryStore::forget`], for a block that [`MemoryStore::victims`] returned.
-    pub(crate) fn forget_victim(&self, payload: &Pinned<Payload>) {
         payload.unpublish();
         self.pool.arena.refund(MEMORY_ENTRY_BYTES);
     }
 
+    /// The table has let go of `count` of the [`MemoryStore::victims`], and has unpublished them.
+    pub(crate) fn forget_victims(&self, count: usize) {
+        self.pool.arena.refund(count * MEMORY_ENTRY_BYTES);
+    }
+
     /// The blocks to evict, with their hashes. The caller must take them out of the table.
     pub(crate) fn victims(&self, demand: Demand) -> Vec<(u64, Pinned<Payload>)> {
-        self.policy.lock().evict(demand)
+        self.policy.lock().evict(demand, self.pool.arena.used_bytes())
     }
 
     /// Whether a block is worth evicting warm ones for. Being asked again soon makes it so.

@@ -56,6 +56,9 @@ pub(super) struct Policy {
     /// Counts arrivals.
     pub(super) clock: u64,
     pub(super) redirections: u64,
+    /// What has been evicted from probation since a block last earned its way out.
+    fruitless_bytes: usize,
+    resident_bytes: usize,
     warm_bytes: usize,
     /// The cost of the blocks in each list of unwritten ones.
     list_bytes: Vec<usize>,
@@ -70,6 +73,8 @@ impl Policy {
             sizes,
             clock: 0,
             redirections: 0,
+            fruitless_bytes: 0,
+            resident_bytes: 0,
             warm_bytes: 0,
             list_bytes: vec![0; lists],
         }
@@ -82,18 +87,33 @@ impl Policy {
 
     /// The most that warm blocks may take, if `passing_bytes` are to fit beside them. Probation
     /// of a twelfth did best on the recorded traces and keeps 46% of a loop over twice the budget.
-    fn warm_limit(&self, passing_bytes: usize) -> usize {
+    ///
+    /// Whatever else is using the arena, such as reads in flight, gets its room too, up to a point.
+    fn warm_limit(&self, passing_bytes: usize, used_bytes: usize) -> usize {
         let budget = self.sizes.budget_bytes;
-        budget.saturating_sub(passing_bytes.max(budget / 12))
+        let transit_bytes = used_bytes.saturating_sub(self.resident_bytes).min(budget / 3);
+        // In a long scan probation catches nothing, and a short one reuses memory while the CPU still
+        // has it cached.
+        let probation_bytes =
+            if self.fruitless_bytes > budget / 4 { budget / 48 } else { budget / 12 };
+        budget.saturating_sub(passing_bytes.max(probation_bytes + transit_bytes))
     }
 
-    pub(super) fn insert(&mut self, payload: Pinned<Payload>, hash: u64, unwritten: Option<u8>) {
+    pub(super) fn insert(
+        &mut self,
+        payload: Pinned<Payload>,
+        hash: u64,
+        unwritten: Option<u8>,
+        used_bytes: usize,
+    ) {
         let cost = cost_of(&payload);
+        self.resident_bytes += cost;
         let passing_bytes = match unwritten {
             Some(_) => self.sizes.backlog_bytes() + 2 * cost,
             None => cost,
         };
-        let warm = self.warm_bytes + cost <= self.warm_limit(passing_bytes) || self.is_missed(hash);
+        let warm = self.warm_bytes + cost <= self.warm_limit(passing_bytes, used_bytes)
+            || self.is_missed(hash);
         self.warm_bytes += if warm { cost } else { 0 };
         self.clock += 1;
         let list = unwritten.map_or(home_list(warm), queued);
@@ -108,6 +128,7 @@ impl Policy {
         let key = key_of(payload)?;
         self.leave_unwritten(key);
         let resident = self.lists.remove(key);
+        self.resident_bytes -= cost_of(payload);
         self.warm_bytes -= if resident.warm { cost_of(payload) } else { 0 };
         payload.node.store(Payload::NO_NODE, Relaxed);
         Some(resident.payload)
@@ -115,10 +136,14 @@ impl Policy {
 
     /// Whether a block that is not in memory was seen more recently than the coldest warm one.
     pub(super) fn is_missed(&mut self, hash: u64) -> bool {
-        self.ghosts.last_seen(hash).is_some_and(|seen| {
+        let is_missed = self.ghosts.last_seen(hash).is_some_and(|seen| {
             let coldest = self.coldest_warm().map(|key| self.lists[key].stamp as u32);
             coldest.is_none_or(|coldest| seen.wrapping_sub(coldest).cast_signed() > 0)
-        })
+        });
+        if is_missed {
+            self.fruitless_bytes = 0;
+        }
+        is_missed
     }
 
     pub(super) fn record_refusal(&mut self, hash: u64) {
@@ -141,10 +166,15 @@ impl Policy {
     }
 
     /// Takes victims out of the lists, with their hashes. It takes none unless they meet the need.
-    pub(super) fn evict(&mut self, demand: Demand) -> Vec<(u64, Pinned<Payload>)> {
-        let (mut freed, mut warm_freed, mut passed) = (0, 0, 0);
+    pub(super) fn evict(
+        &mut self,
+        demand: Demand,
+        used_bytes: usize,
+    ) -> Vec<(u64, Pinned<Payload>)> {
+        let warm_limit = self.warm_limit(0, used_bytes);
+        let (mut freed, mut warm_freed, mut picked, mut passed) = (0, 0, 0, 0);
         while freed < demand.wanted_bytes && (passed < MAX_PASSED || demand.reach == Reach::All) {
-            let over_limit = self.warm_bytes - warm_freed > self.warm_limit(0);
+            let over_limit = self.warm_bytes - warm_freed > warm_limit;
             let must_reach = freed < demand.needed_bytes && demand.reach != Reach::Probation;
             let on_probation = self.lists.front(PROBATION);
             let warm_first = over_limit || (must_reach && on_probation.is_none());
@@ -160,6 +190,7 @@ impl Policy {
                 passed += 1;
                 self.lists.move_to_back(key, PASSED);
             } else {
+                picked += 1;
                 freed += cost_of(&resident.payload);
                 warm_freed += if resident.warm { cost_of(&resident.payload) } else { 0 };
                 self.lists.move_to_back(key, PICKED);
@@ -173,14 +204,16 @@ impl Policy {
                 self.lists.move_to_front(key, home_list(self.lists[key].warm));
             }
         }
-        std::iter::from_fn(|| self.take_picked()).collect()
+        let mut victims = Vec::with_capacity(picked);
+        victims.extend(std::iter::from_fn(|| self.take_picked()));
+        victims
     }
 
     fn promote_if_hit(&mut self, key: Key) -> bool {
         let resident = &mut self.lists[key];
         let hit = resident.payload.clear_hits();
         if hit {
-            (resident.warm, resident.stamp) = (true, self.clock);
+            (resident.warm, resident.stamp, self.fruitless_bytes) = (true, self.clock, 0);
             self.warm_bytes += cost_of(&resident.payload);
             self.lists.move_to_back(key, WARM);
         }
@@ -189,9 +222,11 @@ impl Policy {
 
     fn take_picked(&mut self) -> Option<(u64, Pinned<Payload>)> {
         let resident = self.lists.remove(self.lists.front(PICKED)?);
+        self.resident_bytes -= cost_of(&resident.payload);
         if resident.warm {
             self.warm_bytes -= cost_of(&resident.payload);
         } else {
+            self.fruitless_bytes += cost_of(&resident.payload);
             self.ghosts.record(resident.hash, resident.stamp);
         }
         resident.payload.node.store(Payload::NO_NODE, Relaxed);

@@ -30,8 +30,7 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Serde {
 
     #[inline]
     fn encode(&self, value: &T, out: &mut Vec<u8>) -> Result<(), CodecError> {
-        postcard::to_io(value, out)?;
-        Ok(())
+        Ok(postcard::serialize_with_flavor(value, Append(out))?)
     }
 
     #[inline]
@@ -39,5 +38,28 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Serde {
         let value;
         (value, *bytes) = postcard::take_from_bytes(bytes)?;
         Ok(value)
+    }
+}
+
+/// Appends to a borrowed vector. The flavours that postcard has for one take twice as long.
+struct Append<'a>(&'a mut Vec<u8>);
+
+impl postcard::ser_flavors::Flavor for Append<'_> {
+    type Output = ();
+
+    #[inline]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    #[inline]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        self.0.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
     }
 }
