@@ -14,7 +14,7 @@ use crate::{
     contenders::Contender,
     payloads::Size,
     report::{CaseReport, Entry, Outcome, Report, ScenarioReport, chart, table},
-    scenario::{Case, Scenario},
+    scenario::{Case, Phase, Scenario},
     targets::targets,
     trial::{Settings, Trial, name},
 };
@@ -36,6 +36,9 @@ pub(crate) struct Comparison {
     /// Run only the cases with these numbers of callers.
     #[arg(long, value_delimiter = ',')]
     callers: Vec<u16>,
+    /// Leave out the cases of other phases, in scenarios that have phases.
+    #[arg(long, value_delimiter = ',')]
+    phases: Vec<Phase>,
     /// Run only these contenders and their variants: fio brings fio-sync.
     #[arg(long, value_delimiter = ',', value_name = "CONTENDERS")]
     only: Vec<Contender>,
@@ -84,7 +87,7 @@ impl Comparison {
         }
         ensure!(
             !report.scenarios.is_empty(),
-            "no case matches; widen --only, --skip, --sizes, --patterns or --callers"
+            "no case matches; widen --only, --skip, --sizes, --patterns, --phases or --callers"
         );
         if self.json {
             writeln!(stdout, "{}", serde_json::to_string_pretty(&report)?)?;
@@ -98,6 +101,7 @@ impl Comparison {
     fn wants_case(&self, case: Case) -> bool {
         (self.patterns.is_empty() || self.patterns.contains(&case.pattern))
             && (self.callers.is_empty() || self.callers.contains(&case.callers))
+            && (self.phases.is_empty() || case.phase.is_none_or(|p| self.phases.contains(&p)))
     }
 
     fn wants_contender(&self, contender: Contender) -> bool {
@@ -106,7 +110,7 @@ impl Comparison {
     }
 
     fn run_case(&self, scenario: Scenario, case: Case) -> Option<CaseReport> {
-        let mut runs: Vec<(Trial, Outcome)> = (scenario.contenders(case.size).iter())
+        let mut runs: Vec<(Trial, Outcome)> = (scenario.contenders(case).iter())
             .filter(|&&contender| self.wants_case(case) && self.wants_contender(contender))
             .map(|&contender| {
                 let settings = self.settings.clone();

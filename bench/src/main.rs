@@ -10,6 +10,7 @@ mod latency;
 mod measurement;
 mod payloads;
 mod report;
+mod samples;
 mod scenario;
 mod targets;
 mod trial;

@@ -26,6 +26,9 @@ pub(crate) enum Metric {
     /// Gets that memory did not answer. Only these can be set against fio.
     DiskGetsPerS,
     MbPerS,
+    RemovalUs,
+    /// The bytes that were put, over the bytes that were stored for them.
+    CompressionRatio,
     CpuSPerGb,
     PeakRssMib,
     /// Peak resident memory, less the benchmark's own payloads, as a share of what is promised.
@@ -50,6 +53,8 @@ impl Metric {
             Self::OpsPerS => "ops/s",
             Self::DiskGetsPerS => "disk gets/s",
             Self::MbPerS => "MB/s",
+            Self::RemovalUs => "removal µs",
+            Self::CompressionRatio => "compression ratio",
             Self::CpuSPerGb => "CPU s/GB",
             Self::PeakRssMib => "RSS MiB",
             Self::RssOfAllowancePercent => "RSS % of allowance",

@@ -4,7 +4,7 @@ use std::{array, fmt, str::FromStr};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::contenders::Fetched;
+use crate::{contenders::Fetched, samples::fill_with_log_lines};
 
 /// Names a block. Each store turns it into the key that suits it best.
 pub(crate) type Key = u32;
@@ -93,7 +93,7 @@ pub(crate) enum Check {
     EveryByte,
 }
 
-/// Every block's bytes, as overlapping slices of one random pool, so that making one is free.
+/// Every block's bytes, as overlapping slices of one seeded pool, so that making one is free.
 pub(crate) struct Payloads {
     pool: Vec<u8>,
     lengths: [usize; LENGTH_CYCLE],
@@ -101,8 +101,17 @@ pub(crate) struct Payloads {
 
 impl Payloads {
     pub(crate) fn new(size: Size) -> Self {
+        Self::filled(size, |pool| fastrand::Rng::with_seed(1).fill(pool))
+    }
+
+    /// Blocks that compress. Frames are compressed one by one, so their overlap gains nothing.
+    pub(crate) fn of_log_lines(size: Size) -> Self {
+        Self::filled(size, fill_with_log_lines)
+    }
+
+    fn filled(size: Size, fill: impl FnOnce(&mut [u8])) -> Self {
         let mut pool = vec![0; STARTS * START_STEP_BYTES + size.largest_bytes()];
-        fastrand::Rng::with_seed(1).fill(&mut pool);
+        fill(&mut pool);
         let lengths = size.lengths();
         Self { pool, lengths }
     }

@@ -24,6 +24,42 @@ pub(crate) enum Scenario {
     HitRatio,
     /// A million small blocks on disk: resident memory, and the cost of reopening. One round.
     Footprint,
+    /// 2 GiB of 100-byte records, 64 maps by 1,000 partitions, in 256 MiB.
+    Shuffle,
+    /// Two million typed values into one block in memory, and out again.
+    Values,
+    /// The spill, of log lines, with LZ4 and with zstd.
+    CompressedSpill,
+    /// Removing a group of 1,000 blocks from a store of a million, and from one of 10,000.
+    GroupRemoval,
+}
+
+/// The part of a scenario that is timed.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub(crate) enum Phase {
+    Write,
+    Read,
+    /// Reading a shuffle ten partitions at a time.
+    ReadTen,
+}
+
+/// What a scenario works on.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub(crate) enum Kind {
+    /// Values of two integers.
+    Pairs,
+    /// Values of a record with a string.
+    Visits,
+    /// Blocks compressed with LZ4.
+    Lz4,
+    /// Blocks compressed with zstd at level 1.
+    Zstd,
+    /// The group of an RDD.
+    Rdd,
+    /// The group of a shuffle.
+    Shuffle,
+    /// The group of names that share a prefix.
+    Prefix,
 }
 
 /// One variation of a scenario.
@@ -38,26 +74,52 @@ pub(crate) struct Case {
     /// Threads in memory-get, and concurrent puts in durable-put.
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
     pub(crate) callers: u16,
+    /// What is timed in shuffle, values and compressed-spill.
+    #[arg(long)]
+    pub(crate) phase: Option<Phase>,
+    /// What values, compressed-spill and group-removal work on.
+    #[arg(long)]
+    pub(crate) kind: Option<Kind>,
 }
 
 impl Scenario {
     /// The cases at the `chosen` sizes, or at the scenario's own if none is chosen.
     pub(crate) fn cases(self, chosen: &[Size]) -> Vec<Case> {
         let sizes = match self {
-            Self::HitRatio => vec![Size::PAGE],
+            Self::HitRatio | Self::Values => vec![Size::PAGE],
+            Self::Shuffle | Self::GroupRemoval if chosen.is_empty() => vec![Size::Bytes(100)],
             Self::Footprint if chosen.is_empty() => vec![Size::Bytes(100), Size::PAGE],
-            Self::Footprint => chosen.iter().copied().filter(|s| s.is_small()).collect(),
+            Self::Footprint | Self::Shuffle | Self::GroupRemoval => {
+                chosen.iter().copied().filter(|s| s.is_small()).collect()
+            }
             _ if !chosen.is_empty() => chosen.to_vec(),
             Self::MemoryGet | Self::DurablePut => vec![Size::PAGE],
+            Self::CompressedSpill => vec![Size::Bytes(64 << 10), Size::Bytes(1 << 20)],
             _ => vec![Size::PAGE, Size::Bytes(64 << 10), Size::Bytes(1 << 20)],
         };
         let mut cases = Vec::new();
         for size in sizes {
             for &pattern in self.patterns() {
-                cases.extend(self.callers().iter().map(|&callers| Case { size, pattern, callers }));
+                for &callers in self.callers() {
+                    let case = |(kind, phase)| Case { size, pattern, callers, phase, kind };
+                    cases.extend(self.variants().map(case));
+                }
             }
         }
         cases
+    }
+
+    /// Each kind with each phase. One that the scenario does not have is `None`.
+    pub(crate) fn variants(self) -> impl Iterator<Item = (Option<Kind>, Option<Phase>)> {
+        use {Kind::*, Phase::*};
+        let (kinds, phases): (&[_], &[_]) = match self {
+            Self::Shuffle => (&[None], &[Some(Write), Some(Read), Some(ReadTen)]),
+            Self::Values => (&[Some(Pairs), Some(Visits)], &[Some(Write), Some(Read)]),
+            Self::CompressedSpill => (&[Some(Lz4), Some(Zstd)], &[Some(Write), Some(Read)]),
+            Self::GroupRemoval => (&[Some(Rdd), Some(Shuffle), Some(Prefix)], &[None]),
+            _ => (&[None], &[None]),
+        };
+        kinds.iter().flat_map(move |&kind| phases.iter().map(move |&phase| (kind, phase)))
     }
 
     fn patterns(self) -> &'static [Pattern] {
@@ -78,18 +140,19 @@ impl Scenario {
 
     /// Names a case by what sets it apart in this scenario.
     pub(crate) fn label(self, case: Case) -> String {
-        let mut label = case.size.to_string();
-        if self.patterns().len() > 1 {
-            label += &format!(" {}", name(&case.pattern));
-        }
-        if self.callers().len() > 1 {
-            label += &format!(" ×{}", case.callers);
-        }
-        label
+        let words = [
+            (self != Self::Values).then(|| case.size.to_string()),
+            (self.patterns().len() > 1).then(|| name(&case.pattern)),
+            (self.callers().len() > 1).then(|| format!("×{}", case.callers)),
+            case.kind.as_ref().map(name),
+            case.phase.as_ref().map(name),
+        ];
+        Vec::from_iter(words.into_iter().flatten()).join(" ")
     }
 
-    pub(crate) fn contenders(self, size: Size) -> &'static [Contender] {
+    pub(crate) fn contenders(self, case: Case) -> &'static [Contender] {
         use Contender::*;
+        let (size, writes) = (case.size, case.phase == Some(Phase::Write));
         match self {
             Self::MemoryGet => &[Blockyard, BlockyardMany, Foyer, QuickCache, Spark],
             Self::MemoryPut => &[Blockyard, Foyer, QuickCache, Memcpy],
@@ -101,6 +164,12 @@ impl Scenario {
             Self::Mixed => &[Blockyard, Foyer],
             Self::HitRatio => &[Blockyard, FoyerLru, FoyerLfu, FoyerS3fifo, FoyerSieve, QuickCache],
             Self::Footprint => &[BlockyardDir],
+            Self::Shuffle if writes => &[Blockyard, PartitionFiles],
+            Self::Shuffle => &[Blockyard, Fio, PartitionFiles],
+            Self::Values => &[Blockyard, BlockyardObjects, Postcard],
+            Self::CompressedSpill if writes => &[Blockyard, Compressor],
+            Self::CompressedSpill => &[Blockyard],
+            Self::GroupRemoval => &[Blockyard, BlockyardSmall],
         }
     }
 
@@ -112,8 +181,9 @@ impl Scenario {
     /// The figure that charts draw, and whose spread the table gives.
     pub(crate) fn headline(self) -> Metric {
         match self {
-            Self::MemoryGet | Self::DurablePut => Metric::OpsPerS,
-            Self::MemoryPut | Self::Spill => Metric::MbPerS,
+            Self::MemoryGet | Self::DurablePut | Self::Values => Metric::OpsPerS,
+            Self::MemoryPut | Self::Spill | Self::Shuffle | Self::CompressedSpill => Metric::MbPerS,
+            Self::GroupRemoval => Metric::RemovalUs,
             Self::ReadBack => Metric::DiskGetsPerS,
             Self::Mixed => Metric::P999Us,
             Self::HitRatio => Metric::HitPercent,
@@ -129,6 +199,10 @@ impl Scenario {
             Self::Mixed => "throughput is the spill's; latency and hits are the fixed-rate gets'",
             Self::HitRatio => "a miss puts the block",
             Self::Footprint => "memory is the growth per block, while writing and on reopening",
+            Self::Shuffle => "an op is a record, or one of fio's reads; all reads are from disk",
+            Self::Values => "an op is a value; bytes are postcard's, for live objects too",
+            Self::CompressedSpill => "bytes are counted before compression",
+            Self::GroupRemoval => "the time is for one group of 1,000 blocks in memory",
         }
     }
 }

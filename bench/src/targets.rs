@@ -6,7 +6,7 @@ use crate::{
     access::Pattern,
     contenders::Contender,
     measurement::Metric,
-    scenario::{Case, Scenario},
+    scenario::{Case, Phase, Scenario},
     trial::name,
 };
 
@@ -127,6 +127,19 @@ pub(crate) fn targets(scenario: Scenario, case: Case) -> Vec<Target> {
                 &[FoyerLru, FoyerLfu, FoyerS3fifo, FoyerSieve],
             );
         }
+        Scenario::Shuffle => match case.phase {
+            Some(Phase::Write) => aim(Blockyard, MbPerS, AtLeast(2.0), &[PartitionFiles]),
+            Some(Phase::Read) => aim(Blockyard, MbPerS, AtLeast(0.7), &[Fio]),
+            _ => {}
+        },
+        Scenario::Values => aim(Blockyard, OpsPerS, AtLeast(0.8), &[Postcard]),
+        Scenario::CompressedSpill => {
+            if case.phase == Some(Phase::Write) {
+                aim(Blockyard, MbPerS, AtLeast(0.8), &[Compressor]);
+            }
+            aim(Blockyard, LostPercent, AtMost(0.0), &[]);
+        }
+        Scenario::GroupRemoval => aim(Blockyard, RemovalUs, AtMost(3.0), &[BlockyardSmall]),
         Scenario::Footprint => {
             for metric in [RssPerBlockBytes, ReopenedRssPerBlockBytes] {
                 aim(BlockyardDir, metric, AtMost(INDEX_BYTES_PER_BLOCK), &[]);

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use blockyard::{Engine, Host, IoMode, StorageLevel};
+use blockyard::{Compression, Engine, Host, IoMode, StorageLevel};
 use clap::{Args, ValueEnum};
 use tempfile::TempDir;
 
@@ -18,8 +18,8 @@ use crate::{
     access::Pattern,
     contenders::Contender,
     measurement::{Measurement, Metric, json_from, others_cpu_s},
-    payloads::Key,
-    scenario::{Case, Scenario},
+    payloads::{Key, Payloads},
+    scenario::{Case, Kind, Phase, Scenario},
 };
 
 const SPILL_BYTES: usize = 2 << 30;
@@ -29,6 +29,10 @@ const SPILL_MAX_BLOCKS: usize = 1 << 20;
 /// Half a million files would take minutes to make and remove, so a part gives the rate.
 const FILES_MAX_BLOCKS: usize = 2_048;
 const HIT_RATIO_ROOM_BLOCKS: usize = 2_000;
+const VALUES: usize = 2_000_000;
+/// Twice what the largest value takes as a live object.
+const BUDGET_PER_VALUE_BYTES: usize = 256;
+const SMALL_STORE_BLOCKS: Key = 10_000;
 const MIN_BUDGET_BYTES: usize = 8 << 20;
 const READS_IN_FLIGHT: usize = 64;
 /// Reading a whole spill back would take several times as long as the spill.
@@ -88,7 +92,13 @@ pub(crate) struct Trial {
 impl Trial {
     /// Measures in this process.
     pub(crate) fn measure(&self) -> Result<Measurement> {
-        let contenders = self.scenario.contenders(self.case.size);
+        ensure!(
+            self.scenario.variants().any(|variant| variant == (self.case.kind, self.case.phase)),
+            "{} has no such case; give {}",
+            name(&self.scenario),
+            self.variant_choices()
+        );
+        let contenders = self.scenario.contenders(self.case);
         ensure!(
             contenders.contains(&self.contender),
             "{} has no part in this case; choose from {}",
@@ -139,12 +149,21 @@ impl Trial {
 
     /// What follows `run` to name this trial.
     pub(crate) fn arguments(&self) -> Vec<String> {
-        let Case { size, pattern, callers } = self.case;
+        let Case { size, pattern, callers, phase, kind } = self.case;
         let mut words = vec![name(&self.scenario), name(&self.contender), format!("--size={size}")];
         words
             .extend((pattern != Pattern::Uniform).then(|| format!("--pattern={}", name(&pattern))));
         words.extend((callers != 1).then(|| format!("--callers={callers}")));
+        words.extend(variant_arguments((kind, phase)));
         words
+    }
+
+    fn variant_choices(&self) -> String {
+        let choices = self.scenario.variants().map(|variant| match variant {
+            (None, None) => "neither --kind nor --phase".to_owned(),
+            _ => variant_arguments(variant).join(" "),
+        });
+        Vec::from_iter(choices).join(", or ")
     }
 
     /// Why this trial cannot run here, if it cannot.
@@ -168,13 +187,21 @@ impl Trial {
         &self.settings.dir
     }
 
-    /// The number of distinct blocks, in scenarios that are not bounded by time.
+    /// The number of distinct blocks, records or values, in scenarios that are not bounded by time.
     pub(crate) fn blocks(&self) -> Key {
         let up_to = |blocks: usize, bytes: usize| blocks.min(bytes / self.case.size.mean_bytes());
         let unscaled = match self.scenario {
             Scenario::HitRatio => return 2 * HIT_RATIO_ROOM_BLOCKS as Key,
             Scenario::MemoryGet => up_to(100_000, 400 << 20),
             Scenario::Footprint => 1_000_000,
+            Scenario::Shuffle => up_to(usize::MAX, SPILL_BYTES),
+            Scenario::Values => VALUES,
+            Scenario::GroupRemoval if self.contender == Contender::BlockyardSmall => {
+                return SMALL_STORE_BLOCKS;
+            }
+            Scenario::GroupRemoval => {
+                return ((1e6 * self.settings.scale) as Key).max(SMALL_STORE_BLOCKS);
+            }
             _ if self.contender == Contender::Files => up_to(FILES_MAX_BLOCKS, SPILL_BYTES / 4),
             _ => up_to(SPILL_MAX_BLOCKS, SPILL_BYTES),
         };
@@ -195,7 +222,8 @@ impl Trial {
         let all_bytes = self.blocks() as usize * weight_bytes;
         let budget_bytes = match self.scenario {
             Scenario::HitRatio => HIT_RATIO_ROOM_BLOCKS * weight_bytes,
-            Scenario::MemoryGet => 2 * all_bytes,
+            Scenario::MemoryGet | Scenario::GroupRemoval => 2 * all_bytes,
+            Scenario::Values => self.blocks() as usize * BUDGET_PER_VALUE_BYTES,
             Scenario::Footprint => MIN_BUDGET_BYTES,
             _ => SPILL_BUDGET_BYTES.min(all_bytes / 8),
         };
@@ -210,9 +238,30 @@ impl Trial {
     pub(crate) fn level(&self) -> StorageLevel {
         use Scenario::*;
         match self.scenario {
-            MemoryGet | MemoryPut | HitRatio => StorageLevel::MEMORY_ONLY,
-            Spill | ReadBack | Mixed | Footprint => StorageLevel::MEMORY_AND_DISK,
+            MemoryGet | MemoryPut | HitRatio | GroupRemoval => StorageLevel::MEMORY_ONLY,
+            Values if self.contender == Contender::BlockyardObjects => StorageLevel::MEMORY_ONLY,
+            Values => StorageLevel::MEMORY_ONLY_SER,
+            // Reads that memory answered could not be set against fio.
+            Shuffle if self.case.phase != Some(Phase::Write) => StorageLevel::DISK_ONLY,
+            Spill | ReadBack | Mixed | Footprint | Shuffle | CompressedSpill => {
+                StorageLevel::MEMORY_AND_DISK
+            }
             DurablePut => StorageLevel::DISK_ONLY,
+        }
+    }
+
+    pub(crate) fn compression(&self) -> Compression {
+        match self.case.kind {
+            Some(Kind::Lz4) => Compression::Lz4,
+            Some(Kind::Zstd) => Compression::Zstd,
+            _ => Compression::None,
+        }
+    }
+
+    pub(crate) fn payloads(&self) -> Payloads {
+        match self.scenario {
+            Scenario::CompressedSpill => Payloads::of_log_lines(self.case.size),
+            _ => Payloads::new(self.case.size),
         }
     }
 
@@ -241,6 +290,11 @@ impl Trial {
         let traces = self.settings.traces.as_deref();
         self.case.pattern.keys(self.blocks(), seed, traces)
     }
+}
+
+fn variant_arguments((kind, phase): (Option<Kind>, Option<Phase>)) -> Vec<String> {
+    let kind = kind.map(|kind| format!("--kind={}", name(&kind)));
+    kind.into_iter().chain(phase.map(|phase| format!("--phase={}", name(&phase)))).collect()
 }
 
 /// glibc reads its tunables once, at the start. Returns if some are already set, by us or the user.

@@ -32,7 +32,7 @@ fn every_scenario_is_measured_and_charted_and_nothing_is_lost_or_left_behind() {
     let output = compare(dir.path(), "--sizes=5000 --json --plot").arg(charts.path()).output();
     let report: Value = serde_json::from_str(&stdout(output.unwrap())).unwrap();
 
-    assert_eq!(items(&report, "scenarios").len(), 8);
+    assert_eq!(items(&report, "scenarios").len(), 12);
     for scenario in items(&report, "scenarios") {
         let name = scenario["scenario"].as_str().unwrap();
         let chart = fs::read_to_string(charts.path().join(format!("{name}.svg"))).unwrap();

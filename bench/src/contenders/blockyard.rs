@@ -1,14 +1,27 @@
 //! Blockyard, through its public API and with default settings.
 
-use anyhow::{Result, ensure};
-use blockyard::{Block, BlockId, Engine, Source, StorageLevel};
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use blockyard::{Block, BlockId, Engine, PutOptions, Reader, ShuffleRead, Source};
 
 use super::{Contender, Fetched, Store};
-use crate::{payloads::Key, trial::Trial};
+use crate::{
+    payloads::Key,
+    samples::Item,
+    trial::Trial,
+    workloads::{
+        shuffle::{PARTITIONS, Shuffler},
+        values::ValueStore,
+    },
+};
+
+const SHUFFLE: u32 = 1;
+const VALUES_ID: BlockId = BlockId::rdd(2, 0);
 
 pub(crate) struct Blockyard {
     pub(crate) engine: Engine,
-    level: StorageLevel,
+    options: PutOptions,
 }
 
 /// The same, with runs of gets made as one `get_many`.
@@ -28,12 +41,12 @@ impl Store for Blockyard {
             Contender::BlockyardDir => builder.dir(trial.dir()),
             _ => builder.scratch(trial.dir()),
         };
-        Ok(Self { engine: builder.open()?, level: trial.level() })
+        Ok(Self { engine: builder.open()?, options: trial.level().compressed(trial.compression()) })
     }
 
     #[inline]
     async fn put(&self, key: Key, payload: &[u8]) -> Result<()> {
-        Ok(self.engine.put(&id(key), payload, self.level).await?)
+        Ok(self.engine.put(&id(key), payload, self.options).await?)
     }
 
     #[inline]
@@ -82,6 +95,69 @@ impl Store for Batched {
 
     async fn flush(&self) -> Result<()> {
         self.0.flush().await
+    }
+}
+
+impl Shuffler for Blockyard {
+    type Reducer = Reader;
+
+    fn create(trial: &Trial) -> Result<Self> {
+        Self::open(trial)
+    }
+
+    async fn write_map<'a>(
+        &self,
+        map: u32,
+        records: impl Iterator<Item = (u32, &'a [u8])>,
+    ) -> Result<()> {
+        let mut writer =
+            self.engine.shuffle_writer(SHUFFLE, map.into(), PARTITIONS, self.options)?;
+        for (partition, record) in records {
+            writer.write(partition, record).await?;
+        }
+        writer.commit().await?;
+        Ok(())
+    }
+
+    async fn finish_writing(&self) -> Result<()> {
+        self.flush().await
+    }
+
+    async fn open_reducer(&self, maps: u32, partitions: Range<u32>) -> Result<Reader> {
+        let read = ShuffleRead::new(SHUFFLE, 0..maps.into(), partitions);
+        Ok(self.engine.shuffle_reader(&read).await?)
+    }
+
+    async fn drain(&self, mut reader: Reader, mut each: impl FnMut(&[u8])) -> Result<()> {
+        while let Some(chunk) = reader.next_chunk().await? {
+            each(&chunk);
+        }
+        Ok(())
+    }
+}
+
+impl ValueStore for Blockyard {
+    fn create(trial: &Trial, _encoded_bytes: usize) -> Result<Self> {
+        Self::open(trial)
+    }
+
+    async fn put_all<T: Item>(&mut self, items: impl Iterator<Item = T>) -> Result<()> {
+        self.engine.put_values(&VALUES_ID, items, self.options).await?.stored()?;
+        Ok(())
+    }
+
+    async fn for_each<T: Item>(&self, mut each: impl FnMut(&T)) -> Result<()> {
+        let values = self.engine.get_values::<T>(&VALUES_ID).await?;
+        let mut values = values.context("the block of values is gone")?;
+        while let Some(batch) = values.next_batch().await? {
+            batch.iter().for_each(&mut each);
+        }
+        Ok(())
+    }
+
+    async fn clear(&mut self) -> Result<()> {
+        self.engine.remove(&VALUES_ID).await?;
+        Ok(())
     }
 }
 

@@ -10,6 +10,7 @@ use crate::{
     measurement::{Measurement, Metric, Work, json_from},
     scenario::Scenario,
     trial::Trial,
+    workloads::shuffle::Shape,
 };
 
 const FILE_NAME: &str = "fio.data";
@@ -58,7 +59,11 @@ pub(super) fn measure(trial: &Trial) -> Result<Measurement> {
         return Ok(job.rates(&job.write));
     }
 
-    let read_bytes = trial.case.size.mean_bytes().next_multiple_of(PAGE_BYTES);
+    let wanted_bytes = match trial.scenario {
+        Scenario::Shuffle => Shape::of(trial).mean_read_bytes(),
+        _ => trial.case.size.mean_bytes(),
+    };
+    let read_bytes = wanted_bytes.max(1).next_multiple_of(PAGE_BYTES);
     let runtime = format!("--runtime={}ms", trial.duration().as_millis());
     let options = ["--time_based".into(), "--norandommap".into(), runtime];
     let job = run(trial, "randread", read_bytes, trial.reads_in_flight(), &options)?;

@@ -1,12 +1,15 @@
 //! Who is measured: stores, which share the workloads, and limits and programs, which cannot.
 
 pub(crate) mod blockyard;
+mod compressor;
 #[cfg(feature = "peers")]
 mod files;
 mod fio;
 #[cfg(feature = "peers")]
 mod foyer;
 mod limits;
+mod partition_files;
+mod postcard;
 #[cfg(feature = "peers")]
 mod quick_cache;
 mod spark;
@@ -88,6 +91,10 @@ pub(crate) enum Contender {
     BlockyardDir,
     /// Through get_many, 64 ids a call.
     BlockyardMany,
+    /// Keeping values as live objects.
+    BlockyardObjects,
+    /// With only 10,000 blocks in the store.
+    BlockyardSmall,
     /// Tuned: its fastest policy and threading, a fast hash, direct I/O, large buffers, huge pages.
     Foyer,
     /// Reading through its default I/O engine on a default Tokio runtime.
@@ -106,6 +113,8 @@ pub(crate) enum Contender {
     QuickCache,
     /// A file per block through tokio-uring, on at most 2,048 blocks or 512 MiB.
     Files,
+    /// A buffered file for each map and partition, as Spark's bypass writer has.
+    PartitionFiles,
     /// Spark's own BlockManager.
     Spark,
     /// Limit: copies into a buffer as large as the budget.
@@ -116,11 +125,16 @@ pub(crate) enum Contender {
     FioSync,
     /// Limit: one writer that appends and syncs in preallocated space.
     Append,
+    /// Limit: the codec alone, on one buffer that has been touched.
+    Postcard,
+    /// Limit: lz4_flex or zstd alone, on as many threads as the engine has cores.
+    Compressor,
 }
 
 impl Contender {
     pub(crate) fn is_blockyard(self) -> bool {
-        matches!(self, Self::Blockyard | Self::BlockyardDir | Self::BlockyardMany)
+        use Contender::*;
+        matches!(self, Blockyard | BlockyardDir | BlockyardMany | BlockyardObjects | BlockyardSmall)
     }
 
     /// Whether it does direct I/O from buffers that it takes from `malloc`.
@@ -135,7 +149,8 @@ impl Contender {
         let lacks = |program| Command::new(program).arg("--version").output().is_err();
         match self {
             _ if self.is_blockyard() => None,
-            Self::Memcpy | Self::Append => None,
+            Self::Memcpy | Self::Append | Self::Postcard | Self::Compressor => None,
+            Self::PartitionFiles => None,
             Self::Spark if settings.spark.is_none() => Some("needs --spark DIR"),
             Self::Spark => lacks("javac").then_some("needs a JDK"),
             Self::Fio | Self::FioSync | Self::FoyerUring | Self::Files
@@ -150,8 +165,16 @@ impl Contender {
 
     pub(crate) fn measure(self, trial: &Trial) -> Result<Measurement> {
         match self {
-            Self::Blockyard | Self::BlockyardDir => workloads::run::<blockyard::Blockyard>(trial),
+            Self::Blockyard
+            | Self::BlockyardDir
+            | Self::BlockyardObjects
+            | Self::BlockyardSmall => workloads::run::<blockyard::Blockyard>(trial),
             Self::BlockyardMany => workloads::run::<blockyard::Batched>(trial),
+            Self::PartitionFiles => {
+                workloads::shuffle::measure::<partition_files::PartitionFiles>(trial)
+            }
+            Self::Postcard => workloads::values::measure::<postcard::Postcard>(trial),
+            Self::Compressor => compressor::measure(trial),
             Self::Spark => spark::measure(trial),
             Self::Memcpy => limits::memcpy(trial),
             Self::Append => limits::append(trial),

@@ -9,10 +9,11 @@ use super::{
     driver::{Driver, in_flight, until_time_is_up},
 };
 use crate::{
-    contenders::{Fetched, Store},
+    contenders::{Fetched, Store, blockyard::Blockyard},
     latency::at_fixed_rate,
     measurement::{MIB, Measurement, Metric, Stopwatch, percent},
     payloads::{Check, Key, Payloads, Size},
+    scenario::Phase,
     targets::INDEX_BYTES_PER_BLOCK,
 };
 
@@ -34,6 +35,17 @@ pub(super) fn spill<S: Store>(driver: &Driver<'_, S>) -> Result<Measurement> {
             measurement.with(Metric::RssOfAllowancePercent, 100.0 * own_bytes / allowance_bytes);
     }
     Ok(measurement.merge(driver.audit(trial.blocks(), trial.audit_step())?))
+}
+
+/// The ratio counts every byte that went to the folder, with headers and padding.
+pub(super) fn compressed_spill(driver: &Driver<'_, Blockyard>) -> Result<Measurement> {
+    let measurement = match driver.trial.case.phase {
+        Some(Phase::Write) => spill(driver)?,
+        _ => read_back(driver)?,
+    };
+    let stats = driver.store.engine.stats();
+    let ratio = stats.block_bytes as f64 / stats.disk_written_bytes as f64;
+    Ok(measurement.with(Metric::CompressionRatio, ratio))
 }
 
 fn warm_if_asked<S: Store>(driver: &Driver<'_, S>) -> Result<()> {

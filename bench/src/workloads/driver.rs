@@ -25,8 +25,7 @@ pub(super) struct Driver<'a, S> {
 
 impl<'a, S: Store> Driver<'a, S> {
     pub(super) fn open(trial: &'a Trial) -> Result<Self> {
-        let payloads = Payloads::new(trial.case.size);
-        Ok(Self { trial, store: S::open(trial)?, payloads })
+        Ok(Self { trial, payloads: trial.payloads(), store: S::open(trial)? })
     }
 
     #[inline]

@@ -4,11 +4,19 @@ mod disk;
 mod driver;
 pub(crate) mod footprint;
 mod memory;
+mod removal;
+pub(crate) mod shuffle;
+pub(crate) mod values;
 
 use anyhow::Result;
 
 use self::driver::Driver;
-use crate::{contenders::Store, measurement::Measurement, scenario::Scenario, trial::Trial};
+use crate::{
+    contenders::{Store, blockyard::Blockyard},
+    measurement::Measurement,
+    scenario::Scenario,
+    trial::Trial,
+};
 
 /// The rate of gets in a latency run: far below what any contender can take.
 const FIXED_RATE_PER_S: u32 = 50_000;
@@ -23,6 +31,10 @@ pub(crate) fn run<S: Store>(trial: &Trial) -> Result<Measurement> {
         Scenario::DurablePut => disk::durable_put,
         Scenario::Mixed => disk::mixed,
         Scenario::Footprint => return footprint::measure(trial),
+        Scenario::Shuffle => return shuffle::measure::<Blockyard>(trial),
+        Scenario::Values => return values::measure::<Blockyard>(trial),
+        Scenario::CompressedSpill => return disk::compressed_spill(&Driver::open(trial)?),
+        Scenario::GroupRemoval => return removal::measure(trial),
     };
     workload(&Driver::<S>::open(trial)?)
 }

@@ -1,5 +1,9 @@
 //! The cost of each engine call, async and blocking. `blockyard-bench compare` adds the peers.
 
+mod pipeline;
+#[path = "../../src/samples.rs"]
+mod samples;
+
 use std::{
     io::Write,
     time::{Duration, Instant},
@@ -23,6 +27,9 @@ fn main() {
         .sample_size(10)
         .configure_from_args();
     for bench in [get, get_many, put, spill, disk_get, writer, reader] {
+        bench(&mut criterion);
+    }
+    for bench in pipeline::BENCHES {
         bench(&mut criterion);
     }
     criterion.final_summary();
