@@ -75,3 +75,11 @@ pub use stats::{BlockInfo, FolderState, FolderStats, Stats, Tier, Verification};
 pub use temp::TempBlock;
 pub use values::{Codec, CodecError, PutValues, Returned, Serde, Value, Values};
 pub use writer::Writer;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/embedding.md")]
+struct EmbeddingGuide;

@@ -130,10 +130,14 @@ impl Reader {
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>>> {
         ready!(self.poll_fill(cx))?;
         let len = self.buffered().len();
-        let piece = self.piece.as_ref().filter(|_| len > 0);
-        let chunk = piece.map(|piece| piece.slice(..len as u64).into_bytes());
+        Poll::Ready(Ok((len > 0).then(|| self.take_buffered(len))))
+    }
+
+    /// The first `len` bytes of [`Reader::buffered`], without a copy.
+    pub(crate) fn take_buffered(&mut self, len: usize) -> Bytes {
+        let bytes = self.piece.as_ref().map(|piece| piece.slice(..len as u64).into_bytes());
         self.skip(len);
-        Poll::Ready(Ok(chunk))
+        bytes.unwrap_or_default()
     }
 }
 

@@ -54,6 +54,14 @@ pub(crate) struct PackedBody {
 }
 
 impl DiskCopy {
+    pub(crate) fn folder(&self) -> Option<u8> {
+        match self {
+            Self::None => None,
+            Self::Promised { folder } => Some(*folder),
+            Self::Writing(file) | Self::Stored { file, .. } => Some(file.folder.index),
+        }
+    }
+
     pub(crate) fn extent(&self) -> Option<Extent> {
         let Self::Stored { file, body } = self else {
             return None;

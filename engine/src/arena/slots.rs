@@ -244,10 +244,6 @@ impl<T> Pinned<T> {
         self.state().fetch_update(Relaxed, Relaxed, fewer).is_ok()
     }
 
-    pub(crate) fn has_hits(&self) -> bool {
-        self.state().load(Relaxed) & MAX_HITS > 0
-    }
-
     /// Resets the count of hits, and says whether there were any.
     pub(crate) fn clear_hits(&self) -> bool {
         let none = |state| (state & MAX_HITS > 0).then_some(state & !MAX_HITS);

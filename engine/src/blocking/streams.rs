@@ -151,7 +151,8 @@ impl<T: Value + Clone, C: Codec<T>> Iterator for BlockingValues<T, C> {
 
     #[inline]
     fn next(&mut self) -> Option<Result<T>> {
-        self.0.ready_value().map(Ok).or_else(|| wait(futures_lite::StreamExt::next(&mut self.0)))
+        let value = self.0.ready_value().or_else(|| wait(self.0.next_value()).transpose());
+        self.0.fuse(value)
     }
 }
 

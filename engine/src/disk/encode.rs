@@ -1,5 +1,6 @@
 //! Turning blocks into the bytes that are stored for them.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::{DiskStore, Folder, body_bytes, record_bytes};
@@ -40,7 +41,7 @@ impl Encoded {
 }
 
 impl DiskStore {
-    /// Compresses those of the whole `blocks` that ask for it. Call it on a core.
+    /// Compresses those of the whole `blocks` that ask for it.
     pub(crate) async fn encode(&self, blocks: impl Iterator<Item = Block>) -> Result<Vec<Encoded>> {
         let as_it_is =
             |bytes: Block| (bytes.payload().attributes.compression(), Encoded::whole(bytes));
@@ -57,11 +58,18 @@ pub(super) async fn compress(
         return Ok(parts.into_iter().map(|(_, part)| part).collect());
     }
     let pool = Arc::clone(&folder.pool);
-    folder.io.cores.compute(move || compress_here(&pool, parts)).await
+    thread_local!(static COMPRESSOR: RefCell<Compressor> = RefCell::default());
+    let work =
+        move || COMPRESSOR.with_borrow_mut(|compressor| compress_here(&pool, compressor, parts));
+    folder.io.cores.compute(work).await
 }
 
 /// All outputs share one staging buffer.
-fn compress_here(pool: &Pool, parts: Vec<(Compression, Encoded)>) -> Result<Vec<Encoded>> {
+fn compress_here(
+    pool: &Pool,
+    compressor: &mut Compressor,
+    parts: Vec<(Compression, Encoded)>,
+) -> Result<Vec<Encoded>> {
     // An output that may take whole pages starts on one, and then needs no second copy.
     let alignment = |part: &Encoded| match part.bytes.len() as usize {
         PAGE_ALIGNED_FROM_BYTES.. => Alignment::Page,
@@ -72,7 +80,7 @@ fn compress_here(pool: &Pool, parts: Vec<(Compression, Encoded)>) -> Result<Vec<
         _ => part.bytes.len() as usize + alignment(part).round_up(1),
     };
     let mut buffer = pool.staging(parts.iter().map(room).sum())?;
-    let (mut compressor, mut end) = (Compressor::default(), 0);
+    let mut end = 0;
     let mut outputs = Vec::with_capacity(parts.len());
     for (compression, part) in &parts {
         outputs.push((*compression != Compression::None).then(|| {
@@ -83,7 +91,7 @@ fn compress_here(pool: &Pool, parts: Vec<(Compression, Encoded)>) -> Result<Vec<
                 end += frame.len();
             };
             let frames =
-                part.frames().compress((&mut compressor, *compression), part.bytes.clone(), emit);
+                part.frames().compress((&mut *compressor, *compression), part.bytes.clone(), emit);
             (start as u64..end as u64, frames)
         }));
     }

@@ -56,6 +56,17 @@ pub(crate) struct Extent {
     pub(crate) body: Body,
 }
 
+impl Extent {
+    /// The disk space that the block takes here.
+    pub(crate) fn live_bytes(&self, meta: &BlockMeta) -> u64 {
+        let Body { stored_len, frames, .. } = self.body;
+        match self.file.kind {
+            FileKind::Large => large::file_bytes(stored_len, frames.into()),
+            _ => record_bytes(&meta.id, meta.attributes, stored_len, frames.into()),
+        }
+    }
+}
+
 pub(crate) struct DiskStore {
     pub(crate) folder: Arc<Folder>,
     /// It stays as it was at the open, so that a block is refunded what it was promised.
@@ -156,12 +167,12 @@ impl DiskStore {
 
     /// The block table now points at `extent`.
     pub(crate) fn adopt(&self, meta: &BlockMeta, extent: &Extent) {
-        extent.file.add_block(live_bytes(meta, extent));
+        extent.file.add_block(extent.live_bytes(meta));
     }
 
     /// The block table no longer points at `extent`. Queue its tombstone first.
     pub(crate) fn abandon(&self, meta: &BlockMeta, extent: &Extent) {
-        let mostly_dead = extent.file.remove_block(live_bytes(meta, extent));
+        let mostly_dead = extent.file.remove_block(extent.live_bytes(meta));
         if mostly_dead || extent.file.kind == FileKind::Large {
             self.note_garbage(&extent.file);
         }
@@ -197,17 +208,5 @@ impl DiskStore {
         }
         drop(files);
         self.folder.release();
-    }
-}
-
-fn live_bytes(meta: &BlockMeta, extent: &Extent) -> u64 {
-    match extent.file.kind {
-        FileKind::Large => large::file_bytes(extent.body.stored_len, extent.body.frames.into()),
-        _ => record_bytes(
-            &meta.id,
-            meta.attributes,
-            extent.body.stored_len,
-            extent.body.frames.into(),
-        ),
     }
 }

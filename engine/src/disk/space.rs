@@ -60,7 +60,7 @@ impl Space {
             .store(round_up_to_page(size).min(allowed.max(MIN_SEGMENT_BYTES as u64)), Relaxed);
     }
 
-    pub(super) fn segment(&self) -> u64 {
+    pub(crate) fn segment(&self) -> u64 {
         self.segment_bytes.load(Relaxed)
     }
 
@@ -93,21 +93,21 @@ impl Space {
 
     /// Live bytes stop a sixteenth short of that. So when dead ones are in the way, some segment has
     /// enough of them to be worth copying.
-    fn room_at_best(&self) -> u64 {
-        (self.for_puts() / 16 * 15).saturating_sub(self.live())
+    fn for_live(&self) -> u64 {
+        self.for_puts() / 16 * 15
     }
 
     fn room(&self) -> u64 {
-        self.for_puts().saturating_sub(self.used()).min(self.room_at_best())
+        self.for_puts().saturating_sub(self.used()).min(self.for_live().saturating_sub(self.live()))
     }
 
     pub(crate) fn left(&self) -> u64 {
         self.room().saturating_sub(self.promised())
     }
 
-    /// What would be left if every dead byte were reclaimed.
-    pub(crate) fn left_at_best(&self) -> u64 {
-        self.room_at_best().saturating_sub(self.promised())
+    /// How much of `bytes` would still be lacking if every dead byte were reclaimed.
+    pub(crate) fn shortfall_at_best(&self, bytes: u64) -> u64 {
+        bytes.saturating_add(self.live() + self.promised()).saturating_sub(self.for_live())
     }
 
     pub(super) fn try_promise(&self, bytes: u64) -> bool {

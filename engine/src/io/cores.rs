@@ -11,12 +11,14 @@ use futures_channel::oneshot;
 use futures_lite::FutureExt;
 use parking_lot::Mutex;
 use tokio::runtime::{self, Handle, Runtime};
-use tokio::sync::Semaphore;
 
 use super::pool::ThreadPool;
 use super::signals::block_write_signals;
 use crate::host::thread_number;
 use crate::{Error, Result};
+
+/// The thread-pool backend needs about this many to keep a fast disk busy with small reads.
+const POOL_THREADS: usize = 32;
 
 /// Completions wait for at most this many task polls, however busy the core is.
 const EVENT_INTERVAL: u32 = 16;
@@ -41,18 +43,21 @@ pub(crate) struct Cores {
     pub(super) pool: Arc<ThreadPool>,
     running: Mutex<Vec<(oneshot::Sender<()>, JoinHandle<()>)>>,
     next: AtomicUsize,
-    /// One permit for each core, so that heavy work keeps to the CPUs that the engine was given.
-    computing: Semaphore,
+    /// One thread for each core, so that heavy work keeps to the CPUs that the engine was given.
+    computing: Arc<ThreadPool>,
 }
 
 impl Cores {
     pub(super) fn start(count: usize) -> Result<Self> {
+        let pool = |threads| {
+            ThreadPool::start(threads).map_err(|source| Error::system("start a thread", source))
+        };
         let mut cores = Self {
             handles: Vec::new(),
-            pool: ThreadPool::start().map_err(|source| Error::system("start a thread", source))?,
+            pool: pool(POOL_THREADS)?,
             running: Mutex::default(),
             next: AtomicUsize::new(0),
-            computing: Semaphore::new(count),
+            computing: pool(count)?,
         };
         for core in 0..count {
             let failed = |source| Error::system("start a core thread", source);
@@ -103,9 +108,7 @@ impl Cores {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Task<T> {
-        let (reply, result) = oneshot::channel();
-        self.pool.run(move || drop(reply.send(work())));
-        Task(result)
+        Task::on_pool(&self.pool, work)
     }
 
     /// Runs `work` on the core that serves this thread, where short jobs share their wake-ups.
@@ -116,13 +119,12 @@ impl Cores {
         self.spawn_on(home_core(self.len()), work)
     }
 
-    /// Runs work that needs a CPU for long on a pool thread. Await it only on a core.
-    pub(crate) async fn compute<T: Send + 'static>(
+    /// Runs work that needs a CPU for long.
+    pub(crate) fn compute<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let _permit = self.computing.acquire().await;
-        self.spawn_blocking(work).await
+    ) -> Task<T> {
+        Task::on_pool(&self.computing, work)
     }
 
     /// Drops every task, and returns once the kernel has finished all I/O that was started.
@@ -133,6 +135,7 @@ impl Cores {
             // A core that panicked has reported it already.
             let _ = thread.join();
         }
+        self.computing.stop();
         self.pool.stop();
     }
 }
@@ -161,6 +164,14 @@ impl<T> Task<T> {
     pub(crate) fn manual() -> (oneshot::Sender<Result<T>>, Self) {
         let (reply, result) = oneshot::channel();
         (reply, Self(result))
+    }
+}
+
+impl<T: Send + 'static> Task<T> {
+    fn on_pool(pool: &Arc<ThreadPool>, work: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
+        let (reply, task) = Self::manual();
+        pool.run(move || drop(reply.send(work())));
+        task
     }
 }
 

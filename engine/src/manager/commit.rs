@@ -216,7 +216,7 @@ impl Manager {
                 resident: Some(payload),
                 disk: folder.map_or(DiskCopy::None, |folder| DiskCopy::Promised { folder }),
             };
-            self.evictables.touch(&entry.meta);
+            self.track_evictable(&entry);
             shard.insert(put.hash, entry);
             folder.zip(Some(queued_bytes))
         };
@@ -322,7 +322,7 @@ impl Claim {
             manager.memory.admit(self.hash, payload, None);
         }
         let entry = Entry { meta: meta.clone(), resident, disk: extent.into() };
-        manager.evictables.touch(meta);
+        manager.track_evictable(&entry);
         shard.insert(self.hash, entry);
         Ok(())
     }

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 
 use super::{Disk, Manager, count};
 use crate::codec::{BlockRecord, Record, Scope};
-use crate::disk::{DataFile, DiskBlock, Extent, Promise, Purpose};
+use crate::disk::{DataFile, DiskBlock, Extent, Purpose};
 use crate::io::Task;
 use crate::limits::{GET_MANY_DEPTH, MEMORY_ENTRY_BYTES, PAGE_BYTES};
 use crate::retry::Retry;
@@ -56,7 +56,7 @@ impl Manager {
         })
     }
 
-    async fn reclaim_dead(&self, folder: u8) -> Result<bool> {
+    pub(super) async fn reclaim_dead(&self, folder: u8) -> Result<bool> {
         let store = &self.disk(folder).store;
         let dead = store.dead_files();
         if !dead.is_empty() {
@@ -66,58 +66,7 @@ impl Manager {
         Ok(!dead.is_empty())
     }
 
-    /// Sets `bytes` aside in a folder that looks full, if reclaiming can free them.
-    pub(super) fn make_room(self: &Arc<Self>, folder: u8, bytes: u64) -> Task<Option<Promise>> {
-        let manager = Arc::clone(self);
-        self.io.cores.spawn_on(folder.into(), async move {
-            let Disk { store, compacting, .. } = manager.disk(folder);
-            let _compacting = compacting.lock().await;
-            let mut horizon = None;
-            loop {
-                store.folder.finish_chores().await;
-                store.folder.refresh_space().await?;
-                if let Some(promise) = store.folder.try_promise(bytes) {
-                    return Ok(Some(promise));
-                }
-                if manager.reclaim_dead(folder).await? {
-                    continue;
-                }
-                if manager.thin_evictables(folder, bytes) {
-                    horizon = None;
-                    continue;
-                }
-                if store.folder.space.left_at_best() < bytes {
-                    return Ok(None);
-                }
-                // Blocks in flight count twice, as promised and as written, until they settle.
-                let Some(newest) = horizon else {
-                    manager.write_everything().await?;
-                    horizon = Some(store.seal_if_wasteful().await);
-                    continue;
-                };
-                // Padding can keep a folder from ever having what it should have at best.
-                let more = store.folder.space.left_at_best().saturating_add(bytes);
-                match store.wasteful_segment(newest) {
-                    Some(segment) => manager.compact(segment).await?,
-                    None if manager.thin_evictables(folder, more) => horizon = None,
-                    None => return Ok(None),
-                }
-            }
-        })
-    }
-
-    /// Drops evictable blocks so that reclaiming can free `bytes`, unless even all of them would not
-    /// do. It drops a tenth of the folder more, or compaction would copy full segments for crumbs.
-    fn thin_evictables(&self, folder: u8, bytes: u64) -> bool {
-        let space = &self.disk(folder).store.folder.space;
-        let (count, evictable_bytes) = self.evictables.total();
-        let most_bytes = space.left_at_best() + evictable_bytes + (count * PAGE_BYTES) as u64;
-        let goal_bytes = bytes.saturating_add(space.capacity() / 10);
-        most_bytes.min(space.capacity()) >= bytes
-            && self.drop_evictables(|| space.left_at_best() >= goal_bytes)
-    }
-
-    async fn compact(self: &Arc<Self>, segment: Arc<DataFile>) -> Result<()> {
+    pub(super) async fn compact(self: &Arc<Self>, segment: Arc<DataFile>) -> Result<()> {
         let store = self.store_of(&segment);
         let mut moved = Vec::new();
         let emptied = async {

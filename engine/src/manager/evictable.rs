@@ -6,74 +6,83 @@ use parking_lot::Mutex;
 
 use super::{Manager, count};
 use crate::BlockId;
-use crate::codec::{BlockMeta, Generation};
+use crate::codec::Generation;
+use crate::table::{DiskCopy, Entry};
 
+/// The evictable blocks of one folder.
 #[derive(Default)]
 pub(super) struct Evictables(Mutex<Order>);
 
 #[derive(Default)]
 struct Order {
-    ids: LinkedHashMap<Generation, BlockId, RandomState>,
+    /// Each with the disk space that it takes.
+    blocks: LinkedHashMap<Generation, (BlockId, u64), RandomState>,
     bytes: u64,
 }
 
-fn is_evictable(meta: &BlockMeta) -> bool {
-    meta.attributes.is_evictable() && meta.level.uses_disk()
-}
-
 impl Evictables {
-    /// Makes a block the warmest, adding it if it is new.
-    #[inline]
-    pub(super) fn touch(&self, meta: &BlockMeta) {
-        if is_evictable(meta) {
-            let mut order = self.0.lock();
-            if order.ids.to_back(&meta.generation).is_none() {
-                order.ids.insert(meta.generation, meta.id.clone());
-                order.bytes += meta.len;
-            }
-        }
-    }
-
-    #[inline]
-    pub(super) fn remove(&self, meta: &BlockMeta) {
-        if is_evictable(meta) {
-            let mut order = self.0.lock();
-            if order.ids.remove(&meta.generation).is_some() {
-                order.bytes -= meta.len;
-            }
-        }
-    }
-
-    /// How many there are, and their size.
-    pub(super) fn total(&self) -> (usize, u64) {
-        let order = self.0.lock();
-        (order.ids.len(), order.bytes)
-    }
-
-    fn coldest(&self) -> Option<(Generation, BlockId)> {
-        self.0.lock().ids.front().map(|(&generation, id)| (generation, id.clone()))
+    pub(super) fn bytes(&self) -> u64 {
+        self.0.lock().bytes
     }
 }
 
 impl Manager {
+    #[inline]
+    fn order_of(&self, entry: &Entry) -> Option<&Mutex<Order>> {
+        let folder = entry.meta.attributes.is_evictable().then(|| entry.disk.folder())??;
+        Some(&self.disk(folder).evictables.0)
+    }
+
+    /// Lists a block as the warmest if it is new, and otherwise notes what space it takes now.
+    #[inline]
+    pub(super) fn track_evictable(&self, entry: &Entry) {
+        let (Some(order), Entry { meta, disk, .. }) = (self.order_of(entry), entry) else { return };
+        let bytes = match (disk.extent(), disk.folder()) {
+            (Some(extent), _) => extent.live_bytes(meta),
+            (None, folder) => folder.map_or(0, |folder| self.disk(folder).store.space_of(meta)),
+        };
+        let mut order = order.lock();
+        let before = order.blocks.replace(meta.generation, (meta.id.clone(), bytes));
+        order.bytes = order.bytes + bytes - before.map_or(0, |(_, bytes)| bytes);
+    }
+
+    #[inline]
+    pub(super) fn warm_evictable(&self, entry: &Entry) {
+        if let Some(order) = self.order_of(entry) {
+            order.lock().blocks.to_back(&entry.meta.generation);
+        }
+    }
+
+    #[inline]
+    pub(super) fn forget_evictable(&self, entry: &Entry) {
+        if let Some(mut order) = self.order_of(entry).map(Mutex::lock) {
+            order.bytes -=
+                order.blocks.remove(&entry.meta.generation).map_or(0, |(_, bytes)| bytes);
+        }
+    }
+
     /// After a restart, the oldest blocks count as the coldest.
     pub(super) fn list_evictables(&self) {
         let mut found = Vec::new();
         for shard in self.table.shards() {
-            found.extend(
-                shard.entries().map(|entry| &entry.meta).filter(|meta| is_evictable(meta)).cloned(),
-            );
+            let evictable = shard.entries().filter(|entry| entry.meta.attributes.is_evictable());
+            found.extend(evictable.filter_map(Entry::on_disk));
         }
-        found.sort_unstable_by_key(|meta| meta.generation);
-        found.iter().for_each(|meta| self.evictables.touch(meta));
+        found.sort_unstable_by_key(|stored| stored.meta.generation);
+        for stored in found {
+            let disk = DiskCopy::from(stored.extent);
+            self.track_evictable(&Entry { meta: stored.meta, resident: None, disk });
+        }
     }
 
-    /// Drops the coldest blocks until `is_enough`, and says whether it dropped any.
-    pub(super) fn drop_evictables(&self, is_enough: impl Fn() -> bool) -> bool {
-        let (mut reprieves, _) = self.evictables.total();
-        let mut dropped = 0;
-        while !is_enough()
-            && let Some((generation, id)) = self.evictables.coldest()
+    /// Drops a folder's coldest blocks until they add up to `bytes`. Says whether it dropped any.
+    pub(super) fn drop_evictables(&self, folder: u8, bytes: u64) -> bool {
+        let order = &self.disk(folder).evictables.0;
+        let coldest =
+            || order.lock().blocks.front().map(|(&generation, block)| (generation, block.clone()));
+        let (mut reprieves, mut dropped, mut dropped_bytes) = (order.lock().blocks.len(), 0, 0);
+        while dropped_bytes < bytes
+            && let Some((generation, (id, own_bytes))) = coldest()
         {
             let hash = self.table.hash(&id);
             let mut shard = self.table.shard(hash);
@@ -82,11 +91,13 @@ impl Manager {
             }
             let Some(entry) = shard.current(hash, &id, generation) else { continue };
             // A hit in memory takes no lock, so it shows only in the block's pin.
-            if reprieves > 0 && entry.resident.as_ref().is_some_and(|payload| payload.has_hits()) {
+            if reprieves > 0 && entry.resident.as_ref().is_some_and(|payload| payload.clear_hits())
+            {
                 reprieves -= 1;
-                self.evictables.touch(&entry.meta);
+                self.warm_evictable(entry);
             } else {
-                dropped += u64::from(self.remove_from(&mut shard, hash, &id));
+                self.remove_from(&mut shard, hash, &id);
+                (dropped, dropped_bytes) = (dropped + 1, dropped_bytes + own_bytes);
             }
         }
         count(&self.counters.dropped_blocks, dropped);

@@ -180,7 +180,7 @@ impl Manager {
             let (stored, wanted) = (stored.name().into(), wanted.name().into());
             return Err(Error::WrongType { id: id.clone(), stored, wanted });
         }
-        self.evictables.touch(&entry.meta);
+        self.warm_evictable(entry);
         Ok(Some(entry))
     }
 

@@ -20,6 +20,7 @@ mod placement;
 mod put;
 mod recover;
 mod remove;
+mod room;
 mod spill;
 mod temps;
 mod upload;
@@ -62,7 +63,6 @@ pub(crate) struct Manager {
     role: Role,
     pub(crate) temps: Temps,
     pub(crate) flights: Flights,
-    evictables: Evictables,
     map_indexes: MapIndexes,
     /// Damage that opening found.
     damage: Mutex<Vec<Damage>>,
@@ -94,6 +94,7 @@ pub(crate) struct Manager {
 struct Disk {
     store: Arc<DiskStore>,
     spiller: Spiller,
+    evictables: Evictables,
     /// Files leave a folder one compaction at a time.
     compacting: tokio::sync::Mutex<()>,
 }
@@ -119,6 +120,7 @@ impl Manager {
         let disk = |store| Disk {
             store,
             spiller: Spiller::default(),
+            evictables: Evictables::default(),
             compacting: tokio::sync::Mutex::default(),
         };
         let manager = Arc::new(Self {
@@ -130,7 +132,7 @@ impl Manager {
             role,
             temps: Temps::new(),
             flights: Flights::default(),
-            evictables: Evictables::default(),
+
             map_indexes: MapIndexes::default(),
             shuffle_writers: AtomicUsize::new(0),
             damage: Mutex::default(),

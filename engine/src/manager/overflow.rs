@@ -8,8 +8,8 @@ use super::{Manager, Put};
 use crate::block::Payload;
 use crate::codec::FrameTable;
 use crate::disk::{LargeFile, Promise};
-use crate::limits::MAX_SEGMENT_BYTES;
-use crate::{Block, Compression, Result};
+use crate::limits::{IO_DEPTH, MAX_SEGMENT_BYTES};
+use crate::{Block, Compression, Error, Result};
 
 #[derive(Default)]
 pub(super) struct Overflow {
@@ -52,6 +52,24 @@ impl Overflow {
         (bytes, frames): (Block, &FrameTable),
         depth: usize,
     ) -> Result<()> {
+        if put.attributes.compression() == Compression::None {
+            return self.append_piece(manager, put, (bytes, frames), depth).await;
+        }
+        // In pieces, so that space is asked for as it turns out to be needed.
+        for span in frames.spans(manager.pool.sizes().staged_bytes()) {
+            let piece = (bytes.slice(span.bytes.clone()), &frames.narrow(&span).0);
+            self.append_piece(manager, put, piece, depth).await?;
+        }
+        Ok(())
+    }
+
+    async fn append_piece(
+        &mut self,
+        manager: &Arc<Manager>,
+        put: &Put,
+        (bytes, frames): (Block, &FrameTable),
+        depth: usize,
+    ) -> Result<()> {
         let len = bytes.len();
         let file = self.file_for(manager, put, self.most_stored_bytes(len)).await?;
         file.append(bytes, frames, depth).await?;
@@ -64,14 +82,29 @@ impl Overflow {
         mut self,
         manager: &Arc<Manager>,
         put: &Put,
-        rest: Payload,
+        mut rest: Payload,
     ) -> Result<Pin> {
-        if let Some(file) = &mut self.file {
-            // A put that waits for this one's claim should not wait for the whole file.
-            file.settle().await?;
-        }
-        let stored_bytes = self.most_stored_bytes(rest.len);
-        self.promise_for(manager, put, stored_bytes, Choice::Spread).await?;
+        let stored_bytes = loop {
+            if let Some(file) = &mut self.file {
+                // A put that waits for this one's claim should not wait for the whole file.
+                file.settle().await?;
+            }
+            let stored_bytes = self.most_stored_bytes(rest.len);
+            let may_shrink = rest.len > 0 && put.attributes.compression() != Compression::None;
+            match self.promise_for(manager, put, stored_bytes, Choice::Spread).await {
+                Err(Error::DiskFull { .. }) if may_shrink => {}
+                promised => break promised.map(|()| stored_bytes)?,
+            }
+            let Payload { buffer, len, frames, .. } = rest;
+            self.append(
+                manager,
+                put,
+                (manager.pool.freeze(buffer).slice(..len), &frames),
+                IO_DEPTH,
+            )
+            .await?;
+            rest = put.payload(manager.pool.arena.empty(), 0, FrameTable::default());
+        };
         if let Some(promise) = &mut self.promise {
             let store = &manager.disk(promise.folder()).store;
             promise.shrink_to(store.space_for(&put.id, put.attributes, stored_bytes));

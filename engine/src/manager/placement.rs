@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Manager, Put};
 use crate::disk::{DiskStore, Promise};
+use crate::limits::IO_DEPTH;
 use crate::table::{DiskCopy, Entry};
 use crate::{Error, Result};
 
@@ -37,10 +38,11 @@ impl Manager {
     }
 
     fn choose(&self, stores: &Stores, choice: Choice) -> usize {
-        let backlog_unit = self.pool.sizes().backlog_bytes() as f64;
+        let backlog_unit = self.pool.sizes().transfer_bytes() as f64;
         let weight = |store: &&Arc<DiskStore>| {
             let space = &store.folder.space;
-            space.left() as f64 / (1.0 + space.promised() as f64 / backlog_unit)
+            space.left() as f64
+                / (1.0 + (space.promised() as f64 / backlog_unit / IO_DEPTH as f64).powi(4))
         };
         let mut weights = stores.iter().map(weight);
         if let Choice::Roomiest = choice {
@@ -119,6 +121,12 @@ impl Manager {
         self.promise(put, len, Choice::Spread).await
     }
 
+    /// Whether a put that ended in `error` should start again in another folder.
+    pub(super) fn can_try_elsewhere(&self, error: &Error) -> bool {
+        let usable = self.disks.iter().filter(|disk| disk.store.folder.is_worth_trying()).count();
+        error.is_disk_failure() && (1..self.disks.len()).contains(&usable)
+    }
+
     /// Another folder that is in order.
     pub(super) fn stand_in(&self, folder: u8) -> Option<&Arc<DiskStore>> {
         let mut stores = self.disks.iter().map(|disk| &disk.store);
@@ -154,6 +162,7 @@ impl Manager {
             .filter(|store| store.folder.index != folder);
         let promise = others.find_map(|store| store.folder.try_promise(store.space_of(meta)))?;
         self.memory.redirect(payload, promise.folder()).then_some(())?;
+        self.forget_evictable(entry);
         match entry.disk.extent() {
             Some(extent) => from.abandon(meta, &extent),
             None => from.folder.space.refund(from.space_of(meta)),
@@ -162,6 +171,7 @@ impl Manager {
             entry.meta.attributes = entry.meta.attributes.strayed();
         }
         entry.disk = DiskCopy::Promised { folder: promise.keep() };
+        self.track_evictable(entry);
         Some(())
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Buf;
 
+use super::overflow::Overflow;
 use super::placement::Choice;
 use super::{Manager, Put, Upload};
 use crate::arena::{Alignment, Buffer, ChunkPosition, Pinned};
@@ -20,22 +21,22 @@ impl Manager {
     pub(crate) async fn put(self: &Arc<Self>, put: Put, mut data: impl Buf) -> Result<Pin> {
         self.check_put(&put)?;
         let len = data.remaining();
-        let fits_memory = len <= self.largest_in_memory(put.level);
+        let mut fits_memory = len <= self.largest_in_memory(put.level);
         // How much disk a compressed block takes is known only once it is written.
-        let promise = match fits_memory || put.attributes.compression() == Compression::None {
-            true => self.promise_if_needed(&put, len as u64).await?,
-            false => None,
-        };
+        let is_compressed = put.attributes.compression() != Compression::None;
+        let mut promise = None;
+        if put.level.uses_disk() && (fits_memory || !is_compressed) {
+            match self.promise(&put, len as u64, Choice::Spread).await {
+                Err(Error::DiskFull { .. }) if is_compressed => fits_memory = false,
+                promised => promise = Some(promised?),
+            }
+        }
         let buffer = match fits_memory {
             true => self.allocate(len, Alignment::of_block(len), put.level).await?,
             false => None,
         };
         let Some(mut buffer) = buffer else {
-            if !put.level.uses_disk() {
-                return Err(self.memory_full(&put.id, len as u64));
-            }
-            let upload = Upload::past_memory(Arc::clone(self), put, len as u64, promise);
-            return Box::pin(upload.store(data)).await;
+            return Box::pin(self.put_past_memory(put, data, promise)).await;
         };
 
         let (mut position, mut framer, mut left) =
@@ -61,13 +62,38 @@ impl Manager {
         self.commit(&put, put.payload(buffer, len as u64, framer.finish()), promise).await
     }
 
+    async fn put_past_memory(
+        self: &Arc<Self>,
+        put: Put,
+        mut data: impl Buf,
+        mut promise: Option<Promise>,
+    ) -> Result<Pin> {
+        let len = data.remaining();
+        if !put.level.uses_disk() {
+            return Err(self.memory_full(&put.id, len as u64));
+        }
+        // Bytes in one slice can be read again, if their folder fails and there is another.
+        let retries = if data.chunk().len() == len { self.disks.len() - 1 } else { 0 };
+        for _ in 0..retries {
+            let upload =
+                Upload::past_memory(Arc::clone(self), put.clone(), len as u64, promise.take());
+            match upload.store(data.chunk()).await {
+                Err(error) if self.can_try_elsewhere(&error) => {}
+                outcome => {
+                    data.advance(len);
+                    return outcome;
+                }
+            }
+        }
+        Upload::past_memory(Arc::clone(self), put, len as u64, promise).store(data).await
+    }
+
     /// Commits a block that the caller has built in memory from [`Manager::work_buffer`].
     pub(crate) async fn put_built(self: &Arc<Self>, put: &Put, payload: Payload) -> Result<Pin> {
         if !put.level.uses_disk() && !payload.buffer.is_in(&self.pool.arena) {
             return Err(self.memory_full(&put.id, payload.len));
         }
-        let promise = self.promise_if_needed(put, payload.len).await?;
-        self.commit(put, payload, promise).await
+        Overflow::default().commit(self, put, payload).await
     }
 
     /// Memory in which to build a block: from the arena, unless that is all pinned.
@@ -75,13 +101,6 @@ impl Manager {
         let level = StorageLevel::MEMORY_AND_DISK;
         let buffer = self.allocate(len, Alignment::of_block(len), level).await?;
         buffer.map_or_else(|| self.pool.staging(len), Ok)
-    }
-
-    async fn promise_if_needed(self: &Arc<Self>, put: &Put, len: u64) -> Result<Option<Promise>> {
-        match put.level.uses_disk() {
-            true => self.promise(put, len, Choice::Spread).await.map(Some),
-            false => Ok(None),
-        }
     }
 
     /// Above this size a block streams to disk, or without a disk is refused.

@@ -60,7 +60,7 @@ impl Manager {
     /// that whoever finds the entry gone also finds its tombstone queued.
     pub(super) fn discard(&self, entry: Entry, scope: Scope) {
         let meta = &entry.meta;
-        self.evictables.remove(meta);
+        self.forget_evictable(&entry);
         if let Some(payload) = &entry.resident {
             self.memory.forget(payload);
         }

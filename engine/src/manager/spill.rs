@@ -89,12 +89,24 @@ impl Manager {
         now
     }
 
-    pub(crate) async fn flush(&self) -> Result<()> {
+    pub(crate) async fn flush(self: &Arc<Self>) -> Result<()> {
         self.check_open()?;
         self.write_everything().await
     }
 
-    pub(super) async fn write_everything(&self) -> Result<()> {
+    pub(super) async fn write_everything(self: &Arc<Self>) -> Result<()> {
+        for Disk { store, .. } in self.disks.iter().filter(|_| self.disks.len() > 1) {
+            if !store.folder.check_presence() {
+                let (manager, folder) = (Arc::clone(self), store.folder.index);
+                self.io
+                    .cores
+                    .spawn(async move {
+                        manager.requeue_and_evacuate(folder).await;
+                        Ok(())
+                    })
+                    .await?;
+            }
+        }
         let since = self.spill_clocks();
         loop {
             let redirections = self.memory.redirections();
@@ -168,19 +180,23 @@ impl Manager {
 
     async fn recover_from_failure(&self, folder: u8) {
         let Disk { spiller, .. } = self.disk(folder);
-        // Once no write is running, every block that is marked as being written has failed.
-        drop(spiller.writes.acquire_many(IO_DEPTH as u32).await);
-        self.memory.requeue(folder);
+        self.requeue_and_evacuate(folder).await;
         let failure = spiller.failure.lock().take();
-        if self.evacuate(folder) {
-            self.spill_everything();
-            self.progress.notify();
-        }
         if self.memory.queued(folder).is_some()
             && let Some(pause) = failure.and_then(|error| spiller.retry.failed(&error))
         {
             self.progress.notify();
             tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn requeue_and_evacuate(&self, folder: u8) {
+        // Once no write is running, every block that is marked as being written has failed.
+        let _idle = self.disk(folder).spiller.writes.acquire_many(IO_DEPTH as u32).await;
+        self.memory.requeue(folder);
+        if self.evacuate(folder) {
+            self.spill_everything();
+            self.progress.notify();
         }
     }
 
@@ -250,6 +266,7 @@ impl Manager {
             promised_bytes += store.space_of(meta);
             store.adopt(meta, &extent);
             entry.disk = extent.into();
+            self.track_evictable(entry);
             if let Some(objects) = self.without_bytes(payload) {
                 self.memory.forget(payload);
                 self.memory.admit(*hash, &objects, None);

@@ -5,6 +5,8 @@
 
 use std::borrow::Borrow;
 
+use bytes::Bytes;
+
 use super::{Codec, CodecError, Value};
 use crate::arena::AnyValues;
 use crate::limits::KIB;
@@ -56,23 +58,45 @@ pub(super) fn group_len(bytes: &[u8]) -> Option<usize> {
     Some(HEADER_BYTES + u32::from_le_bytes(len) as usize)
 }
 
-/// Decodes exactly one group.
-pub(super) fn decode_group<T>(
-    (codec, id): (&impl Codec<T>, &BlockId),
-    group: &[u8],
-) -> Result<Vec<T>> {
-    let decode = || -> Result<_, CodecError> {
-        let (&[_, _, _, _, count @ ..], mut bytes) = (group.split_first_chunk::<HEADER_BYTES>())
-            .filter(|_| group_len(group) == Some(group.len()))
-            .ok_or("the block ends inside a group of values")?;
-        let count = u32::from_le_bytes(count) as usize;
-        let mut values = Vec::with_capacity(count.min(max_values::<T>()));
-        for _ in 0..count {
-            values.push(codec.decode(&mut bytes)?);
+/// A group that is being decoded, one value at a time, so that each can be dropped and its memory
+/// used again before the next is made.
+#[derive(Default)]
+pub(super) struct Decoder {
+    group: Bytes,
+    position: usize,
+    pub(super) values_left: u32,
+}
+
+impl Decoder {
+    /// Takes exactly one group.
+    pub(super) fn new(id: &BlockId, group: Bytes) -> Result<Self> {
+        match group.first_chunk::<HEADER_BYTES>().filter(|_| group_len(&group) == Some(group.len()))
+        {
+            Some(&[_, _, _, _, count @ ..]) => {
+                Ok(Self { group, position: HEADER_BYTES, values_left: u32::from_le_bytes(count) })
+            }
+            None => {
+                Err(codec_error("decode", id)("the block ends inside a group of values".into()))
+            }
         }
-        if bytes.is_empty() { Ok(values) } else { Err("the codec left bytes unread".into()) }
-    };
-    decode().map_err(codec_error("decode", id))
+    }
+
+    /// After an error there are no more.
+    #[inline]
+    pub(super) fn next<T>(&mut self, (codec, id): (&impl Codec<T>, &BlockId)) -> Option<Result<T>> {
+        self.values_left = self.values_left.checked_sub(1)?;
+        let mut bytes = &self.group[self.position..];
+        let error = match codec.decode(&mut bytes) {
+            Ok(value) if self.values_left > 0 || bytes.is_empty() => {
+                self.position = self.group.len() - bytes.len();
+                return Some(Ok(value));
+            }
+            Ok(_) => "the codec left bytes unread".into(),
+            Err(error) => error,
+        };
+        self.values_left = 0;
+        Some(Err(codec_error("decode", id)(error)))
+    }
 }
 
 /// Live objects, in the groups that they were unrolled in.

@@ -6,13 +6,13 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::vec;
 
+use bytes::Bytes;
 use futures_lite::Stream;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::groups::{Groups, HEADER_BYTES, decode_group, group_len};
+use super::groups::{Decoder, Groups, HEADER_BYTES, group_len};
 use super::{Codec, Serde, Value, block_type};
 use crate::arena::{AnyValues, Pinned};
 use crate::block::Payload;
@@ -36,27 +36,29 @@ impl Engine {
         id: &BlockId,
     ) -> Result<Option<Values<T, C>>> {
         let (manager, wanted) = (self.manager(), block_type::<T, C>()?);
-        let source = match manager
-            .objects(id, wanted, |values| groups_of::<T, C>(values).is_some())?
-        {
-            Some(pin) => Source::Objects(Live {
-                pin: Some(pin),
-                manager: Arc::clone(manager),
-                next_group: 0,
-            }),
-            None => match manager.download(id, Some(wanted), &ReadOptions::new()).await? {
-                Some(download) => Source::Bytes(Reader::new(self.clone(), download), Vec::new()),
-                None => return Ok(None),
-            },
-        };
-        let (decoded, failure) = (Vec::new().into_iter(), None);
+        let source =
+            match manager.objects(id, wanted, |values| groups_of::<T, C>(values).is_some())? {
+                Some(pin) => Source::Objects(Live {
+                    pin: Some(pin),
+                    manager: Arc::clone(manager),
+                    group: 0,
+                    used: 0,
+                }),
+                None => match manager.download(id, Some(wanted), &ReadOptions::new()).await? {
+                    Some(download) => Source::Bytes(Box::new(Groupwise {
+                        reader: Reader::new(self.clone(), download),
+                        partial: Vec::new(),
+                    })),
+                    None => return Ok(None),
+                },
+            };
         Ok(Some(Values {
             id: id.clone(),
             codec,
             source,
-            decoded,
-            used: 0,
-            failure,
+            decoder: Decoder::default(),
+            batch: Vec::new(),
+            failure: None,
             stream_has_ended: false,
         }))
     }
@@ -69,16 +71,15 @@ fn groups_of<T: Value, C: Codec<T>>(values: &dyn AnyValues) -> Option<&[Vec<T>]>
 /// The values of a block, in order.
 ///
 /// Live objects are shared with other readers, and stay in memory while this lives. Bytes are
-/// decoded a small group at a time, as they stream. [`Values::next_batch`] lends values and never
+/// decoded as they stream. [`Values::next_batch`] lends values and never
 /// clones. [`Values::next_value`] and the [`Stream`] give them away, which clones live objects.
 pub struct Values<T, C = Serde> {
     id: BlockId,
     codec: C,
     source: Source,
-    /// The current group, if it was decoded.
-    decoded: vec::IntoIter<T>,
-    /// How much of the current group has been handed out, beside what `decoded` has given away.
-    used: usize,
+    decoder: Decoder,
+    /// The decoded values that are on loan.
+    batch: Vec<T>,
     /// An error stays, so that a failed read cannot be taken for the end of the values.
     failure: Option<Error>,
     stream_has_ended: bool,
@@ -86,20 +87,29 @@ pub struct Values<T, C = Serde> {
 
 enum Source {
     Objects(Live),
-    /// With the start of a group that spans pieces.
-    Bytes(Reader, Vec<u8>),
+    Bytes(Box<Groupwise>),
 }
 
+/// Live objects, and how far they have been handed out.
 struct Live {
     pin: Option<Pinned<Payload>>,
     manager: Arc<Manager>,
-    next_group: usize,
+    group: usize,
+    used: usize,
 }
 
 impl Live {
-    fn groups<T: Value, C: Codec<T>>(&self) -> &[Vec<T>] {
-        let objects = self.pin.as_ref().and_then(|pin| pin.objects.as_ref());
-        objects.and_then(|objects| groups_of::<T, C>(objects.values())).unwrap_or_default()
+    /// Hands out up to `count` values, of one group.
+    fn take<T: Value, C: Codec<T>>(&mut self, count: usize) -> Option<&[T]> {
+        let group =
+            groups_of::<T, C>(self.pin.as_ref()?.objects.as_ref()?.values())?.get(self.group)?;
+        let rest = &group[self.used..];
+        if count < rest.len() {
+            self.used += count;
+            return Some(&rest[..count]);
+        }
+        (self.group, self.used) = (self.group + 1, 0);
+        Some(rest)
     }
 }
 
@@ -110,104 +120,114 @@ impl Drop for Live {
     }
 }
 
+/// Cuts a stream into groups.
+struct Groupwise {
+    reader: Reader,
+    /// The start of a group that spans pieces.
+    partial: Vec<u8>,
+}
+
+impl Groupwise {
+    /// The next group, or what there is of it at the end.
+    fn poll_group(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes>> {
+        let Self { reader, partial } = self;
+        loop {
+            ready!(reader.poll_fill(cx))?;
+            let buffered = reader.buffered();
+            if let Some(len) =
+                group_len(buffered).filter(|&len| partial.is_empty() && len <= buffered.len())
+            {
+                return Poll::Ready(Ok(reader.take_buffered(len)));
+            }
+            let missing = group_len(partial).unwrap_or(HEADER_BYTES) - partial.len();
+            let count = missing.min(buffered.len());
+            partial.extend_from_slice(&buffered[..count]);
+            reader.skip(count);
+            if count == 0 || group_len(partial) == Some(partial.len()) {
+                return Poll::Ready(Ok(std::mem::take(partial).into()));
+            }
+        }
+    }
+}
+
 impl<T: Value, C: Codec<T>> Values<T, C> {
     /// The next few values, of which there is at least one, or `None` at the end.
     pub async fn next_batch(&mut self) -> Result<Option<&[T]>> {
+        self.batch.clear();
         poll_fn(|cx| self.poll_fill(cx)).await?;
-        let (start, len) = (self.used, self.group().len());
-        self.used = len;
-        Ok(Some(&self.group()[start..]).filter(|batch| !batch.is_empty()))
+        while let Some(value) = self.decode() {
+            self.batch.push(value?);
+        }
+        Ok(match &mut self.source {
+            Source::Objects(live) => live.take::<T, C>(usize::MAX),
+            Source::Bytes(_) => Some(&*self.batch).filter(|batch| !batch.is_empty()),
+        })
     }
 
     /// The next value, or `None` at the end.
+    #[inline]
     pub async fn next_value(&mut self) -> Result<Option<T>>
     where
         T: Clone,
     {
-        poll_fn(|cx| self.poll_value(cx)).await
+        poll_fn(|cx| self.poll_value(cx)).await.transpose()
     }
 
-    /// The next value, if it takes no waiting and no decoding.
+    /// The next value, if it takes no waiting.
     #[inline]
-    pub(crate) fn ready_value(&mut self) -> Option<T>
+    pub(crate) fn ready_value(&mut self) -> Option<Result<T>>
     where
         T: Clone,
     {
-        if let Source::Bytes(..) = self.source {
-            return (self.used == 0).then(|| self.decoded.next())?;
+        match &mut self.source {
+            Source::Objects(live) => live.take::<T, C>(1)?.first().cloned().map(Ok),
+            Source::Bytes(_) => self.decode(),
         }
-        let value = self.group().get(self.used)?.clone();
-        self.used += 1;
-        Some(value)
     }
 
     #[inline]
-    fn poll_value(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<T>>>
+    fn poll_value(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<T>>>
     where
         T: Clone,
     {
-        if let Some(value) = self.ready_value() {
-            return Poll::Ready(Ok(Some(value)));
+        if self.decoder.values_left == 0 {
+            ready!(self.poll_fill(cx))?;
         }
-        self.poll_fill(cx).map_ok(|()| self.ready_value())
+        Poll::Ready(self.ready_value())
     }
 
-    fn group(&self) -> &[T] {
-        match &self.source {
-            Source::Objects(live) => {
-                let index = live.next_group.wrapping_sub(1);
-                live.groups::<T, C>().get(index).map_or(&[], Vec::as_slice)
-            }
-            Source::Bytes(..) => self.decoded.as_slice(),
-        }
+    #[inline]
+    fn decode(&mut self) -> Option<Result<T>> {
+        let value = self.decoder.next((&self.codec, &self.id))?;
+        Some(value.inspect_err(|error| self.failure = Some(error.clone())))
     }
 
-    /// Moves on to the next group if the current one is used up. At the end, that is an empty one.
+    /// Gives the decoder the next group once it has used up the last, unless that is the end.
     fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
         if let Some(error) = &self.failure {
             return Poll::Ready(Err(error.clone()));
         }
-        if self.used < self.group().len() {
-            return Poll::Ready(Ok(()));
-        }
-        match &mut self.source {
-            Source::Objects(live) => live.next_group += 1,
-            Source::Bytes(reader, partial) => {
-                let group = ready!(poll_group((&self.codec, &self.id), reader, partial, cx));
-                self.decoded =
-                    group.inspect_err(|error| self.failure = Some(error.clone()))?.into_iter();
+        if let Source::Bytes(groups) = &mut self.source
+            && self.decoder.values_left == 0
+        {
+            self.decoder = Decoder::default();
+            let group = ready!(groups.poll_group(cx))?;
+            if !group.is_empty() {
+                self.decoder = Decoder::new(&self.id, group)
+                    .inspect_err(|error| self.failure = Some(error.clone()))?;
             }
         }
-        self.used = 0;
         Poll::Ready(Ok(()))
     }
 }
 
-fn poll_group<T>(
-    codec: (&impl Codec<T>, &BlockId),
-    reader: &mut Reader,
-    partial: &mut Vec<u8>,
-    cx: &mut Context<'_>,
-) -> Poll<Result<Vec<T>>> {
-    loop {
-        ready!(reader.poll_fill(cx))?;
-        let buffered = reader.buffered();
-        if partial.is_empty() && buffered.is_empty() {
-            return Poll::Ready(Ok(Vec::new()));
-        }
-        if partial.is_empty()
-            && let Some(group) = group_len(buffered).and_then(|len| buffered.get(..len))
-        {
-            let (values, len) = (decode_group(codec, group), group.len());
-            reader.skip(len);
-            return Poll::Ready(values);
-        }
-        let missing = group_len(partial).unwrap_or(HEADER_BYTES) - partial.len();
-        let count = missing.min(buffered.len());
-        partial.extend_from_slice(&buffered[..count]);
-        reader.skip(count);
-        if count == 0 || group_len(partial) == Some(partial.len()) {
-            return Poll::Ready(decode_group(codec, &std::mem::take(partial)));
+impl<T, C> Values<T, C> {
+    /// Makes an iterator or a stream end after its first error.
+    #[inline]
+    pub(crate) fn fuse(&mut self, value: Option<Result<T>>) -> Option<Result<T>> {
+        match value {
+            Some(Err(_)) if std::mem::replace(&mut self.stream_has_ended, true) => None,
+            value => value,
         }
     }
 }
@@ -220,12 +240,8 @@ impl<T: Value + Clone, C: Codec<T>> Stream for Values<T, C> {
     type Item = Result<T>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<T>>> {
-        if self.stream_has_ended {
-            return Poll::Ready(None);
-        }
         let value = ready!(self.poll_value(cx));
-        self.stream_has_ended = value.is_err();
-        Poll::Ready(value.transpose())
+        Poll::Ready(self.fuse(value))
     }
 }
 

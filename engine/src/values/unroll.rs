@@ -8,8 +8,8 @@ use bytes::{Buf, Bytes};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::groups::{Decoder, encode_group, group_len, max_values};
 use super::groups::{GROUP_BYTES, Groups, HEADER_BYTES};
-use super::groups::{decode_group, encode_group, group_len, max_values};
 use super::{Codec, Serde, Value, block_type};
 use crate::arena::Charge;
 use crate::manager::{Manager, Mode, Pin, Put, Upload};
@@ -240,16 +240,18 @@ fn decode_all<T: Value>(
     id: BlockId,
     mut bytes: impl Buf + Send + 'static,
 ) -> Consumed<T> {
-    let groups = std::iter::from_fn(move || {
-        let mut group = vec![0; HEADER_BYTES];
-        bytes.try_copy_to_slice(&mut group).ok()?;
-        group.resize(group_len(&group)?, 0);
-        bytes.copy_to_slice(&mut group[HEADER_BYTES..]);
-        Some(decode_group((&codec, &id), &group))
-    });
-    Box::new(groups.flat_map(|group| {
-        let (values, error) =
-            group.map_or_else(|error| (Vec::new(), Some(error)), |values| (values, None));
-        values.into_iter().map(Ok).chain(error.map(Err))
+    let mut decoder = Decoder::default();
+    Box::new(std::iter::from_fn(move || {
+        if decoder.values_left == 0 {
+            let mut group = vec![0; HEADER_BYTES];
+            bytes.try_copy_to_slice(&mut group).ok()?;
+            group.resize(group_len(&group)?, 0);
+            bytes.copy_to_slice(&mut group[HEADER_BYTES..]);
+            match Decoder::new(&id, group.into()) {
+                Ok(next) => decoder = next,
+                Err(error) => return Some(Err(error)),
+            }
+        }
+        decoder.next((&codec, &id))
     }))
 }
