@@ -196,7 +196,9 @@ impl Engine {
     ///
     /// If the flush fails, the engine stays open, so nothing is lost.
     pub async fn close(&self) -> Result<()> {
-        self.manager().close()?.await
+        let closed = self.manager().close()?.await;
+        self.manager().drop_discarded();
+        closed
     }
 
     /// The same calls for code that is not async.

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::pages::Pages;
 use super::ranges::Ranges;
 use crate::Result;
-use crate::limits::MIB;
+use crate::limits::{MIB, PAGE_BYTES};
 
 pub(crate) struct Arena {
     pub(super) ranges: Ranges,
@@ -85,9 +85,16 @@ impl Arena {
         }
     }
 
-    /// Gives back every page that the budget does not cover.
-    pub(crate) fn trim(&self) {
-        self.balance_with(&mut self.pages.lock(), 0);
+    pub(crate) fn outside_bytes(&self) -> usize {
+        self.outside_bytes.load(Relaxed)
+    }
+
+    /// Gives back the free pages that the budget does not cover, and returns the size of those that
+    /// it does not cover and that are in use, beyond what partly used pages always come to.
+    pub(crate) fn trim(&self) -> usize {
+        let mut pages = self.pages.lock();
+        self.balance_with(&mut pages, 0);
+        (pages.offered_bytes() + self.outside_bytes()).saturating_sub(self.budget_bytes() / 32 * 33)
     }
 
     /// A little more than the budget may stay on offer, so that small changes cost no system call.
@@ -101,7 +108,7 @@ impl Arena {
         if !tolerated.contains(&pages.offered_bytes()) {
             pages.offer(&self.ranges, due_bytes + slack_bytes);
         }
-        let owes = pages.offered_bytes() > due_bytes + 2 * slack_bytes + crate::limits::PAGE_BYTES;
+        let owes = pages.offered_bytes() > due_bytes + 2 * slack_bytes + PAGE_BYTES;
         self.owes_pages.store(owes, Relaxed);
     }
 }

@@ -14,6 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 pub(crate) use budget::{Arena, Charge};
 pub(crate) use buffer::{Buffer, ChunkPosition, is_whole_pages};
 pub(crate) use objects::{AnyValues, Discarded, Objects};
+pub(crate) use pages::trim_heap;
 pub(crate) use ranges::Alignment;
 pub(crate) use slots::{Pinned, prefetch};
 

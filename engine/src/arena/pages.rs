@@ -19,6 +19,15 @@ pub(super) fn map_anonymous(len: usize) -> Result<MmapRaw> {
     Ok(map)
 }
 
+/// Asks glibc's allocator, which keeps freed pages, to give them back. Others do so by themselves.
+pub(crate) fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: It may be called at any time, and touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 fn advise(map: &MmapRaw, advice: Advice) {
     if map.len() >= HUGE_PAGE_BYTES {
         // A kernel without huge pages refuses, and works with small ones.

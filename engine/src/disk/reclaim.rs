@@ -32,11 +32,7 @@ impl DiskStore {
                 .emptiest_segment(|_, usage| 8 * usage.needed_bytes() < 7 * usage.size_bytes);
         }
         (space.used() > 2 * space.live()).then_some(())?;
-        self.emptiest_segment(|_, usage| is_half_dead(usage))
-    }
-
-    pub(crate) fn has_half_dead_segment(&self) -> bool {
-        self.emptiest_segment(|_, usage| is_half_dead(usage)).is_some()
+        self.emptiest_segment(|_, usage| 2 * usage.needed_bytes() < usage.size_bytes)
     }
 
     /// The segment to compact when puts are short of space, among those older than `horizon`.
@@ -107,10 +103,6 @@ impl DiskStore {
         (self.files.lock().dead_large).retain(|file| !file.is_retired());
         Ok(())
     }
-}
-
-fn is_half_dead(usage: &Usage) -> bool {
-    2 * usage.needed_bytes() < usage.size_bytes
 }
 
 fn is_wasteful(usage: &Usage) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::Manager;
-use crate::arena::{Alignment, AnyValues, Charge, Objects};
+use crate::arena::{Alignment, AnyValues, Charge, Objects, trim_heap};
 use crate::limits::Sizes;
 use crate::memory::{Demand, Reach};
 use crate::{Result, StorageLevel};
@@ -16,28 +16,35 @@ impl Manager {
         self.pool.resize(sizes)?;
         self.memory.resize();
         let arena = &self.pool.arena;
-        let excess_bytes = || arena.used_bytes().saturating_sub(arena.budget_bytes());
+        // Small blocks can be within the budget and still be spread over far more pages than it has.
+        let excess_bytes =
+            || arena.used_bytes().saturating_sub(arena.budget_bytes()).max(arena.trim());
         if excess_bytes() > 0 {
             self.map_indexes.clear();
         }
-        let since = self.spill_clocks();
+        let (since, outside_bytes) = (self.spill_clocks(), arena.outside_bytes());
         let shrink = || {
             let backlog_bytes = self.memory.unwritten_bytes() + self.committing_bytes.load(SeqCst);
-            let evicting = self.evicting.lock();
-            let demand =
-                || Demand { needed_bytes: 1, wanted_bytes: excess_bytes(), reach: Reach::All };
-            while excess_bytes() > 0 && self.evict(demand()) {}
-            drop(evicting);
-            if excess_bytes() == 0 || backlog_bytes == 0 {
-                return Some(Ok(()));
+            let _evicting = self.evicting.lock();
+            while let wanted_bytes @ 1.. = excess_bytes() {
+                let needed_bytes = wanted_bytes.min(sizes.budget_bytes / 16);
+                let evict = |needed_bytes| {
+                    self.evict(Demand { needed_bytes, wanted_bytes, reach: Reach::All })
+                };
+                if !evict(needed_bytes) && !evict(1) {
+                    self.spill_everything();
+                    let health = self.check_spills(&since);
+                    return (health.is_err() || backlog_bytes == 0).then_some(health);
+                }
             }
-            self.spill_everything();
-            self.check_spills(&since).err().map(Err)
+            Some(Ok(()))
         };
         let outcome = self.progress.until_some(shrink).await;
-        arena.trim();
+        if arena.outside_bytes() < outside_bytes {
+            trim_heap();
+        }
         self.progress.notify();
-        outcome.map(|()| excess_bytes() as u64)
+        outcome.map(|()| arena.used_bytes().saturating_sub(arena.budget_bytes()) as u64)
     }
 
     pub(crate) fn new_charge(&self) -> Charge {

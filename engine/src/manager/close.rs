@@ -21,7 +21,11 @@ impl Manager {
     pub(crate) fn close_for_good(self: &Arc<Self>) {
         let result = match is_engine_thread() {
             true => self.close_on_thread(true).map(drop),
-            false => self.close_here(true),
+            false => {
+                let result = self.close_here(true);
+                self.drop_discarded();
+                result
+            }
         };
         if let Err(error) = result {
             tracing::error!(%error, "an engine was dropped with blocks that it could not write");
@@ -94,7 +98,6 @@ impl Manager {
         }
         self.map_indexes.clear();
         self.disks.iter().for_each(|disk| disk.store.release());
-        self.drop_discarded();
         self.progress.notify();
     }
 }

@@ -141,7 +141,8 @@ impl Manager {
             refreshing: tokio::sync::Mutex::default(),
             evicting: ReentrantMutex::default(),
             next_generation: CachePadded::default(),
-            next_folder: AtomicU32::new(0),
+            // Programs that each put one block should not all pick the same folder.
+            next_folder: AtomicU32::new(uuid::Uuid::new_v4().as_fields().0),
             committing_bytes: AtomicUsize::new(0),
             streams: AtomicUsize::new(0),
             progress: Signal::default(),

@@ -21,13 +21,13 @@ pub(super) struct DiskPart {
     range: Range<u64>,
     /// The last span whose read was started, or where to look for the first.
     started: Span,
+    /// Keeps the bytes for a read-only engine if the writer removes the file.
+    descriptor: Option<Arc<File>>,
 }
 
 struct Source {
     stored: DiskBlock,
     frames: FrameTable,
-    /// Keeps the bytes for a read-only engine if the writer removes the file.
-    _descriptor: Option<Arc<File>>,
 }
 
 impl Part {
@@ -35,6 +35,14 @@ impl Part {
         match self {
             Self::Memory(block) => block.len(),
             Self::Disk(part) => part.range.end - part.range.start,
+        }
+    }
+
+    /// For one of very many parts, which could not all keep their files open.
+    pub(super) fn without_descriptor(self) -> Self {
+        match self {
+            Self::Disk(part) => Self::Disk(DiskPart { descriptor: None, ..part }),
+            memory => memory,
         }
     }
 
@@ -68,7 +76,9 @@ impl DiskPart {
     ) -> impl Future<Output = Result<Block>> + use<> {
         self.started = span.clone();
         let (source, range) = (Arc::clone(&self.source), self.range.clone());
+        let descriptor = self.descriptor.clone();
         async move {
+            let _descriptor = descriptor;
             let bytes = source.stored.read_span(&source.frames, &span, buffer).await?;
             let Range { start, end } = span.bytes;
             Ok(bytes.slice(range.start.max(start) - start..range.end.min(end) - start))
@@ -90,7 +100,8 @@ impl Manager {
         (frames, started): (FrameTable, Span),
         range: Range<u64>,
     ) -> Result<Part> {
-        let _descriptor = match self.role {
+        // A read-only engine finds out now if the writer has removed the file, while it can follow.
+        let descriptor = match self.role {
             Role::Reader => {
                 Some(stored.extent.file.open().await.map_err(|error| stored.explain(error))?)
             }
@@ -98,9 +109,10 @@ impl Manager {
         };
         count(&self.counters.disk_hits, 1);
         Ok(Part::Disk(DiskPart {
-            source: Arc::new(Source { stored, frames, _descriptor }),
+            source: Arc::new(Source { stored, frames }),
             range,
             started,
+            descriptor,
         }))
     }
 

@@ -42,8 +42,7 @@ impl Manager {
             }
             // Dropping a few more spares the next puts this wait, and tends to empty whole segments.
             let drop_some = || self.drop_evictables(folder, shortfall_bytes + space.segment() / 4);
-            let is_worth_copying = store.has_half_dead_segment()
-                || space.used().saturating_sub(space.live()) > space.capacity() / 4;
+            let is_worth_copying = space.used().saturating_sub(space.live()) > space.capacity() / 4;
             if (shortfall_bytes > 0 || !is_worth_copying) && drop_some() {
                 horizon = None;
                 continue;

@@ -14,9 +14,9 @@ use super::map_indexes::MapIndex;
 use super::part::Part;
 use super::{Download, Manager};
 use crate::codec::{BlockType, Span};
-use crate::disk::DiskBlock;
+use crate::disk::{DiskBlock, Role};
 use crate::id::View;
-use crate::limits::GET_MANY_DEPTH;
+use crate::limits::{GET_MANY_DEPTH, IO_DEPTH};
 use crate::{Block, BlockId, Error, Result, ShuffleRead};
 
 const OFFSET_BYTES: u64 = size_of::<u64>() as u64;
@@ -71,9 +71,14 @@ impl Manager {
         let view = &View::Partitions(read.partitions.clone());
         let part = |map: u64| async move {
             let id = BlockId::map_output(read.shuffle, map);
-            self.map_part(&id, view).await?.ok_or(Error::NotFound { id })
+            self.map_part(&id, view)
+                .await?
+                .map(Part::without_descriptor)
+                .ok_or(Error::NotFound { id })
         };
-        let parts = stream::iter(read.maps.iter().copied()).map(part).buffered(GET_MANY_DEPTH);
+        // Only a read-only engine opens a file for each part that is under way.
+        let depth = if self.role == Role::Reader { IO_DEPTH } else { GET_MANY_DEPTH };
+        let parts = stream::iter(read.maps.iter().copied()).map(part).buffered(depth);
         let mut download = Download::new(self, parts.try_collect().await?, read.prefetch_bytes);
         download.start_reads()?;
         Ok(download)

@@ -129,12 +129,15 @@ impl ShuffleWriter {
             return Ok(std::mem::take(&mut self.spilled));
         }
         self.spill().await?;
-        while self.runs.len() > self.fan_in() {
-            self.merge_last(self.fan_in().min(self.runs.len() - self.fan_in() + 1)).await?;
+        let fan_in = self.fan_in();
+        while self.runs.len() > fan_in {
+            self.merge_last(fan_in.min(self.runs.len() - fan_in + 1)).await?;
         }
         let mut out = Upload::new(manager, put);
         out.hint_bytes =
             self.spilled.iter().sum::<u64>() + offsets(&self.spilled).count() as u64 * 8;
+        // It gets its memory now, while the runs can still be spilled. Reading them pins them.
+        out.grow().await?;
         merge(&self.engine, &self.runs, &mut out, Layout::MapOutput).await?;
         self.runs.clear();
         out.end_frame();
@@ -165,10 +168,11 @@ impl ShuffleWriter {
         self.tiers.push(0);
         // Merging whenever a tier is full reads each byte a number of times that grows with the
         // logarithm of the output, and keeps the count of runs small.
-        while let Some(first) = self.tiers.len().checked_sub(self.fan_in() + 1)
+        let fan_in = self.fan_in();
+        while let Some(first) = self.tiers.len().checked_sub(fan_in + 1)
             && self.tiers.last() == self.tiers.get(first)
         {
-            self.merge_last(self.fan_in() + 1).await?;
+            self.merge_last(fan_in + 1).await?;
         }
         Ok(())
     }
