@@ -13,7 +13,7 @@ Examples:
   blockyard ls
 
 Exit codes:
-  1 other, 2 usage, 3 not found, 4 exists, 5 full, 6 corrupt, 7 busy";
+  1 other, 2 usage, 3 not found, 4 exists, 5 full, 6 corrupt or lost, 7 busy";
 
 /// Store and fetch blocks of bytes: cached partitions, spills and shuffle output
 #[derive(Parser)]

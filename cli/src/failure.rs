@@ -75,6 +75,13 @@ impl Failure {
         Self::new(Exit::Corrupt, message)
     }
 
+    pub(crate) fn lost(blocks: u64, place: impl Display) -> Self {
+        let blocks = counted(blocks, "block");
+        let message =
+            format!("{place} has lost {blocks} with a folder; mount its disk, or store them again");
+        Self::new(Exit::Corrupt, message)
+    }
+
     pub(crate) fn exit(&self) -> Exit {
         self.exit
     }
@@ -86,13 +93,35 @@ impl From<Error> for Failure {
             Error::InvalidId { .. } | Error::InvalidLevel { .. } | Error::Config { .. } => {
                 Exit::Usage
             }
-            Error::NoStore { .. } => Exit::NotFound,
+            Error::NoStore { .. } | Error::NotFound { .. } | Error::NoSuchPartition { .. } => {
+                Exit::NotFound
+            }
             Error::AlreadyExists { .. } => Exit::Exists,
-            Error::Corrupt(_) => Exit::Corrupt,
+            Error::Corrupt(_) | Error::Lost { .. } => Exit::Corrupt,
             Error::Busy { .. } => Exit::Busy,
             error if error.is_full() => Exit::Full,
             _ => Exit::Other,
         };
         Self::new(exit, error.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    /// A command meets these only in a race, which a test of the binary cannot arrange.
+    #[test]
+    fn a_missing_block_and_a_lost_one_have_different_codes() {
+        let id = || BlockId::map_output(1, 2);
+        for (error, exit) in [
+            (Error::NotFound { id: id() }, Exit::NotFound),
+            (Error::NoSuchPartition { id: id(), partition: 3, partitions: 3 }, Exit::NotFound),
+            (Error::Lost { id: id(), dir: Path::new("a").into() }, Exit::Corrupt),
+        ] {
+            assert_eq!(Failure::from(error).exit(), exit);
+        }
     }
 }

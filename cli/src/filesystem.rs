@@ -5,8 +5,18 @@ use std::path::Path;
 
 use rustix::fs::{Access, AtFlags, CWD};
 
+use crate::failure::{Failure, Result};
+
+/// The folder in which a write to a store in `dir` would begin: `dir`, or the one that would hold it.
+pub(crate) fn writable_root(dir: &Path) -> Result<&Path> {
+    let root = nearest_folder(dir)
+        .map_err(|error| Failure::io("keep a store in", dir.display(), error))?;
+    check_writable(root).map_err(|error| Failure::io("write to", root.display(), error))?;
+    Ok(root)
+}
+
 /// `path` or the nearest folder above it that exists: where a new store's bytes would go.
-pub(crate) fn nearest_folder(path: &Path) -> io::Result<&Path> {
+fn nearest_folder(path: &Path) -> io::Result<&Path> {
     for ancestor in path.ancestors().map(or_current) {
         match ancestor.metadata() {
             Ok(metadata) if metadata.is_dir() => return Ok(ancestor),

@@ -1,6 +1,7 @@
 //! Holds piped input until it ends, so that `put` never waits for a producer with the lock held.
 //! The producer may well be another command on the same folder.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek, Write};
 use std::path::Path;
@@ -15,6 +16,10 @@ use crate::progress::Progress;
 
 /// Input up to this size stays in memory. More goes to a file in pieces of this size.
 const BUFFER_BYTES: usize = 1 << 20;
+
+/// The engine's own level. Whole pieces shrink further than its frames, so a spool that does not
+/// fit means a block that would not.
+const ZSTD_LEVEL: i32 = 1;
 
 /// How much input could possibly be stored.
 #[derive(Clone, Copy)]
@@ -31,6 +36,8 @@ pub(crate) struct Spooler<'a> {
     /// On the store's filesystem, since the system's temp folder may be RAM.
     pub(crate) folder: &'a Path,
     pub(crate) room: Room,
+    /// Set for a block that will be compressed, so that only what is left of it counts.
+    pub(crate) compresses: bool,
 }
 
 /// The whole of an input. Its file has no name, so nothing is left if the process dies.
@@ -45,6 +52,7 @@ impl Spooler<'_> {
         let mut buffer = vec![0; BUFFER_BYTES];
         let mut filled_bytes = 0;
         let mut size_bytes = 0;
+        let mut spooled_bytes = 0;
         let mut file = None;
         loop {
             let read_bytes = input.read(&mut buffer[filled_bytes..])?;
@@ -55,21 +63,34 @@ impl Spooler<'_> {
             size_bytes += read_bytes as u64;
             progress.advance(read_bytes as u64);
             if filled_bytes == buffer.len() {
-                self.check_room(size_bytes)?;
-                self.append(&mut file, &buffer).map_err(|error| self.failed(error))?;
+                let piece = self.encode(&buffer).map_err(|error| self.failed(error))?;
+                spooled_bytes += piece.len() as u64;
+                self.check_room(size_bytes, spooled_bytes)?;
+                self.append(&mut file, &piece).map_err(|error| self.failed(error))?;
                 filled_bytes = 0;
             }
         }
         buffer.truncate(filled_bytes);
         let tail = Cursor::new(buffer);
         let bytes: Box<dyn Read> = match file {
-            Some(mut file) => {
-                file.rewind().map_err(|error| self.failed(error))?;
-                Box::new(file.chain(tail))
+            Some(file) => {
+                Box::new(self.decode(file).map_err(|error| self.failed(error))?.chain(tail))
             }
             None => Box::new(tail),
         };
         Ok(Spool { bytes, size_bytes })
+    }
+
+    fn encode<'a>(&self, piece: &'a [u8]) -> io::Result<Cow<'a, [u8]>> {
+        match self.compresses {
+            true => zstd::bulk::compress(piece, ZSTD_LEVEL).map(Cow::Owned),
+            false => Ok(Cow::Borrowed(piece)),
+        }
+    }
+
+    fn decode(&self, mut file: File) -> io::Result<Box<dyn Read>> {
+        file.rewind()?;
+        Ok(if self.compresses { Box::new(zstd::Decoder::new(file)?) } else { Box::new(file) })
     }
 
     fn append(&self, file: &mut Option<File>, bytes: &[u8]) -> io::Result<()> {
@@ -82,15 +103,15 @@ impl Spooler<'_> {
 
     /// Stops an input that can no longer fit, and may never end. The engine has the last word on
     /// one that comes close.
-    fn check_room(&self, size_bytes: u64) -> Result<()> {
+    fn check_room(&self, size_bytes: u64, spooled_bytes: u64) -> Result<()> {
         let cause = match self.room {
-            Room::Limited { left_bytes, limit_bytes } if size_bytes > left_bytes => format!(
+            Room::Limited { left_bytes, limit_bytes } if spooled_bytes > left_bytes => format!(
                 "the store has {} left of its {} limit; remove blocks or raise --disk",
                 size(left_bytes),
                 size(limit_bytes)
             ),
             // The store will need as much again while the spool still exists.
-            Room::Filesystem if size_bytes > self.spare_bytes() => format!(
+            Room::Filesystem if spooled_bytes > self.spare_bytes() => format!(
                 "piped input needs twice its size in {}, where 5% of the filesystem is kept \
                  free; free some space, give the input as a file, or set --disk",
                 self.folder.display()

@@ -56,6 +56,10 @@ struct Row {
     tier: String,
     created: String,
     created_unix: u64,
+    compression: String,
+    evictable: bool,
+    #[serde(rename = "type")]
+    type_name: Option<String>,
 }
 
 impl From<&BlockInfo> for Row {
@@ -73,6 +77,9 @@ impl From<&BlockInfo> for Row {
             tier: block.tier.to_string(),
             created: humantime::format_rfc3339_seconds(created).to_string(),
             created_unix: since_epoch.as_secs(),
+            compression: block.compression.to_string(),
+            evictable: block.evictable,
+            type_name: block.type_name.clone(),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use blockyard::{BlockId, StorageLevel};
+use blockyard::{BlockId, Compression, StorageLevel};
 use clap::Args;
 use rustix::fs::{FileType, Stat};
 
@@ -23,6 +23,14 @@ pub(crate) struct Put {
     #[arg(long, default_value = "disk-only")]
     level: StorageLevel,
 
+    /// Compress the block on disk; lz4 is the faster and zstd the smaller
+    #[arg(long, value_name = "none|lz4|zstd", default_value = "none")]
+    compress: Compression,
+
+    /// Let the block be dropped when a later put needs its disk space
+    #[arg(long)]
+    evictable: bool,
+
     /// Overwrite the block if it exists
     #[arg(long)]
     replace: bool,
@@ -34,9 +42,11 @@ pub(crate) struct Put {
 impl Put {
     pub(super) fn run(self) -> Result<()> {
         self.mention_forgotten_file();
+        let mut options = self.level.compressed(self.compress);
+        options.evictable = self.evictable;
         self.target.resolve()?.put(&Upload {
             id: &self.id,
-            level: self.level,
+            options,
             replace: self.replace,
             file: self.file.as_deref(),
         })

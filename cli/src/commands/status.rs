@@ -1,5 +1,6 @@
 //! `blockyard status`
 
+use std::fmt::Display;
 use std::io::{self, Write};
 
 use blockyard::{Damage, FolderStats, Stats};
@@ -16,7 +17,7 @@ pub(crate) struct Status {
     #[arg(long)]
     json: bool,
 
-    /// Exit with status 6 if opening the store finds damage; `verify` reads the data too
+    /// Exit with status 6 if blocks are lost or opening finds damage; `verify` reads the data too
     #[arg(long)]
     check: bool,
 
@@ -35,10 +36,15 @@ impl Status {
                 write_text(out, &stats)
             }
         })?;
-        if self.check && !stats.damage.is_empty() {
-            return Err(Failure::damaged(&stats.damage, target));
-        }
-        Ok(())
+        if self.check { check(&stats, target) } else { Ok(()) }
+    }
+}
+
+fn check(stats: &Stats, place: impl Display) -> Result<()> {
+    match (stats.lost_blocks, &*stats.damage) {
+        (0, []) => Ok(()),
+        (0, damage) => Err(Failure::damaged(damage, place)),
+        (lost_blocks, _) => Err(Failure::lost(lost_blocks, place)),
     }
 }
 
@@ -46,11 +52,12 @@ fn write_text(out: &mut dyn Write, stats: &Stats) -> io::Result<()> {
     for folder in &stats.folders {
         let (used, limit) = (size(folder.used_bytes), size(folder.limit_bytes));
         let (live, files) = (size(folder.live_bytes), counted(folder.files, "file"));
-        writeln!(out, "folder  {}", printable(folder.path.display()))?;
+        writeln!(out, "folder  {} ({})", printable(folder.path.display()), folder.state)?;
         writeln!(out, "disk    {used} of {limit} in {files}, {live} live")?;
     }
     let total = size(stats.block_bytes);
     writeln!(out, "blocks  {} ({total})", stats.blocks)?;
+    writeln!(out, "lost    {}", counted(stats.lost_blocks, "block"))?;
     writeln!(out, "io      {}", stats.io_mode)?;
     if stats.damage.is_empty() {
         writeln!(out, "damage  none found at open")?;
@@ -64,6 +71,7 @@ fn write_text(out: &mut dyn Write, stats: &Stats) -> io::Result<()> {
 struct Report {
     blocks: u64,
     block_bytes: u64,
+    lost_blocks: u64,
     io_mode: String,
     folders: Vec<FolderReport>,
     damage: Vec<DamageReport>,
@@ -72,6 +80,7 @@ struct Report {
 #[derive(Serialize)]
 struct FolderReport {
     path: String,
+    state: String,
     files: u64,
     used_bytes: u64,
     live_bytes: u64,
@@ -92,6 +101,7 @@ impl From<&Stats> for Report {
         Self {
             blocks: stats.blocks,
             block_bytes: stats.block_bytes,
+            lost_blocks: stats.lost_blocks,
             io_mode: stats.io_mode.to_string(),
             folders: stats.folders.iter().map(FolderReport::from).collect(),
             damage: stats.damage.iter().map(DamageReport::from).collect(),
@@ -103,6 +113,7 @@ impl From<&FolderStats> for FolderReport {
     fn from(folder: &FolderStats) -> Self {
         Self {
             path: folder.path.display().to_string(),
+            state: folder.state.to_string(),
             files: folder.files,
             used_bytes: folder.used_bytes,
             live_bytes: folder.live_bytes,
@@ -120,5 +131,29 @@ impl From<&Damage> for DamageReport {
             id: damage.id.as_ref().map(ToString::to_string),
             what: damage.what.clone(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use blockyard::{BlockId, Engine, StorageLevel};
+
+    use super::*;
+    use crate::failure::Exit;
+
+    /// The folder has to go while the engine is open, which a test of the binary cannot arrange.
+    #[test]
+    fn a_lost_folder_is_shown_and_fails_the_check() {
+        let folder = tempfile::tempdir().unwrap();
+        let engine = Engine::builder().dir(folder.path()).open().unwrap();
+        engine.blocking().put(&BlockId::rdd(1, 0), &b"x"[..], StorageLevel::DISK_ONLY).unwrap();
+        check(&engine.stats(), "store").unwrap();
+
+        folder.close().unwrap();
+        let (stats, mut text) = (engine.stats(), Vec::new());
+        write_text(&mut text, &stats).unwrap();
+        let text = String::from_utf8(text).unwrap();
+        assert!(text.contains("(lost)") && text.contains("lost    1 block"), "{text}");
+        assert_eq!(check(&stats, "store").unwrap_err().exit(), Exit::Corrupt);
     }
 }

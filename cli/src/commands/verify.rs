@@ -16,7 +16,7 @@ pub(crate) struct Verify {
 impl Verify {
     pub(super) fn run(self) -> Result<()> {
         let folder = self.folder.resolve()?;
-        let engine = folder.snapshot()?;
+        let engine = folder.read()?;
         let mut progress = Progress::new("verifying", Some(engine.stats().block_bytes));
         let checked = engine.blocking().verify(|bytes| progress.advance(bytes))?;
         drop(progress);

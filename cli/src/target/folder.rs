@@ -1,4 +1,4 @@
-//! A store in a local folder, opened by this process for the length of one command.
+//! A store in local folders, opened by this process for the length of one command.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -6,13 +6,13 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use blockyard::{BlockId, BlockingReader, Builder, Engine, Error, ReadOptions, Stats};
+use blockyard::{BlockId, BlockingReader, Builder, Compression, Engine, Error, ReadOptions, Stats};
 use bytes::Bytes;
 
 use super::{Download, Target, Upload};
 use crate::console;
 use crate::failure::{Exit, Failure, Result};
-use crate::filesystem;
+use crate::filesystem::{Space, writable_root};
 use crate::input::{Input, Source};
 use crate::progress::Progress;
 use crate::quantity::ByteRange;
@@ -23,7 +23,8 @@ use crate::spool::{Room, Spool, Spooler};
 const SILENT_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Folder {
-    pub(super) dir: PathBuf,
+    /// One for each disk, and never none.
+    pub(super) dirs: Vec<PathBuf>,
     /// Everything but the place.
     pub(super) settings: Builder,
     pub(super) limit_bytes: Option<u64>,
@@ -35,22 +36,35 @@ impl Folder {
         self.builder().read_only(true).open()
     }
 
+    /// A snapshot to answer from. One folder that has gone must not pass for an absent store, or
+    /// `get` would call its blocks missing and `rm -f` would succeed without removing any.
+    pub(crate) fn read(&self) -> Result<Engine> {
+        let missing = match self.snapshot() {
+            Err(Error::NoStore { dir }) if self.dirs.iter().any(|dir| self.has_store(dir)) => dir,
+            opened => return Ok(opened?),
+        };
+        let message = format!(
+            "there is no store in {}, though another --dir has one; mount its disk, or leave it out",
+            missing.display()
+        );
+        Err(Failure::new(Exit::Corrupt, message))
+    }
+
+    fn has_store(&self, dir: &Path) -> bool {
+        self.dirs.len() > 1 && self.settings.clone().dir(dir).read_only(true).open().is_ok()
+    }
+
     /// Opens a throwaway engine in `root` with the settings that the store would have.
     pub(crate) fn scratch(&self, root: &Path) -> blockyard::Result<Engine> {
         self.settings.clone().scratch(root).open()
     }
 
-    /// The folder in which a write would begin: the store's own, or the one that would hold it.
-    pub(crate) fn writable_root(&self) -> Result<&Path> {
-        let root = filesystem::nearest_folder(&self.dir)
-            .map_err(|error| Failure::io("keep a store in", self, error))?;
-        filesystem::check_writable(root)
-            .map_err(|error| Failure::io("write to", root.display(), error))?;
-        Ok(root)
+    pub(crate) fn dirs(&self) -> &[PathBuf] {
+        &self.dirs
     }
 
     fn builder(&self) -> Builder {
-        self.settings.clone().dir(&self.dir)
+        self.dirs.iter().fold(self.settings.clone(), Builder::dir)
     }
 
     /// Opens the store for writing once it is this command's turn, creating it if need be.
@@ -72,7 +86,7 @@ impl Folder {
 
     /// Refuses what a folder could only pretend to do.
     fn check_durable(upload: &Upload<'_>) -> Result<()> {
-        let Upload { id, level, .. } = upload;
+        let (id, level) = (upload.id, upload.options.level);
         let cause = if !level.uses_disk() {
             format!("a {level} block would vanish when this command exits; use --level disk-only")
         } else if level.copies() > 1 {
@@ -96,29 +110,36 @@ impl Folder {
 
     /// Takes in a stream, unless a look at the store shows that the put is bound to fail.
     fn spool(&self, upload: &Upload<'_>, input: Input) -> Result<Spool> {
-        let live_bytes = match self.snapshot() {
+        let held_bytes = match self.snapshot() {
             Ok(engine) => {
                 self.check_vacant(&engine, upload)?;
-                engine.stats().block_bytes
+                self.limit_bytes.map_or(Ok(0), |_| least_held_bytes(&engine))?
             }
             Err(Error::NoStore { .. }) => 0,
             Err(error) => return Err(error.into()),
         };
         let room = self.limit_bytes.map_or(Room::Filesystem, |limit_bytes| Room::Limited {
-            left_bytes: limit_bytes.saturating_sub(live_bytes),
+            left_bytes: limit_bytes.saturating_sub(held_bytes),
             limit_bytes,
         });
-        let spooler = Spooler { id: upload.id, folder: self.writable_root()?, room };
+        let compresses = upload.options.compression != Compression::None;
+        let spooler = Spooler { id: upload.id, folder: self.roomiest_root()?, room, compresses };
         if input.is_terminal() {
             console::note("reading the block from the terminal; Ctrl-D ends it");
         }
         spooler.drain(input)
     }
 
+    fn roomiest_root(&self) -> Result<&Path> {
+        let roots = self.dirs.iter().map(|dir| writable_root(dir)).collect::<Result<Vec<_>>>()?;
+        let free_bytes = |root: &&Path| Space::of(root).map(|space| space.free_bytes);
+        Ok(roots.into_iter().max_by_key(free_bytes).expect("a store has a folder"))
+    }
+
     fn store(&self, upload: &Upload<'_>, mut source: impl Source, size_bytes: u64) -> Result<()> {
         let engine = self.lock()?;
         self.check_vacant(&engine, upload)?;
-        let writer = engine.blocking().writer(upload.id, upload.level);
+        let writer = engine.blocking().writer(upload.id, upload.options);
         let mut writer = writer.size_hint(size_bytes);
         if upload.replace {
             writer = writer.replacing();
@@ -146,6 +167,13 @@ impl Folder {
     }
 }
 
+/// What the emptiest folder holds at least, once every evictable block has been dropped.
+fn least_held_bytes(engine: &Engine) -> Result<u64> {
+    let live_bytes = engine.stats().folders.iter().map(|folder| folder.live_bytes).min();
+    let evictable = engine.list("")?.into_iter().filter(|block| block.evictable);
+    Ok(live_bytes.unwrap_or(0).saturating_sub(evictable.map(|block| block.size).sum()))
+}
+
 impl Target for Folder {
     fn put(&self, upload: &Upload<'_>) -> Result<()> {
         Self::check_durable(upload)?;
@@ -161,7 +189,7 @@ impl Target for Folder {
     }
 
     fn get(&self, id: &BlockId, range: ByteRange) -> Result<Option<Box<dyn Download>>> {
-        let engine = self.snapshot()?;
+        let engine = self.read()?;
         // Nothing in this process will read the block again.
         let options = ReadOptions::new().range(range).cache(false);
         let Some(reader) = engine.blocking().reader_with(id, options)? else {
@@ -172,14 +200,14 @@ impl Target for Folder {
     }
 
     fn list(&self, selection: &Selection) -> Result<Selected> {
-        let engine = self.snapshot()?;
+        let engine = self.read()?;
         self.mention_damage(&engine);
         Ok(selection.apply(&engine)?)
     }
 
     fn remove(&self, selection: &Selection) -> Result<Selected> {
         // Opening for writing would create a store where there is none.
-        drop(self.snapshot()?);
+        drop(self.read()?);
         let engine = self.lock()?;
         let selected = selection.apply(&engine)?;
         let ids = selected.found.iter().map(|block| block.id.clone());
@@ -189,13 +217,14 @@ impl Target for Folder {
     }
 
     fn stats(&self) -> Result<Stats> {
-        Ok(self.snapshot()?.stats())
+        Ok(self.read()?.stats())
     }
 }
 
 impl fmt::Display for Folder {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.dir.display().fmt(formatter)
+        let names: Vec<_> = self.dirs.iter().map(|dir| dir.to_string_lossy()).collect();
+        names.join(" + ").fmt(formatter)
     }
 }
 

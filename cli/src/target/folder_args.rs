@@ -14,16 +14,16 @@ use crate::quantity::parse_size;
 #[derive(Args)]
 #[command(next_help_heading = "Store")]
 pub(crate) struct FolderArgs {
-    /// The store's folder [default: ~/.local/share/blockyard]
+    /// The store's folder; repeat it for several disks [default: ~/.local/share/blockyard]
     #[arg(long, env = "BLOCKYARD_DIR", hide_env_values = true)]
-    dir: Option<PathBuf>,
+    dir: Vec<PathBuf>,
 
     /// Memory budget, such as 256m or "1 GiB"
     #[arg(long, value_name = "SIZE", default_value = "64m")]
     #[arg(value_parser = parse_size, allow_hyphen_values = true)]
     memory: u64,
 
-    /// Most disk space for the store [default: leave 5% of the filesystem free]
+    /// Most disk space for each folder [default: leave 5% of the filesystem free]
     #[arg(long, value_name = "SIZE")]
     #[arg(value_parser = parse_size, allow_hyphen_values = true)]
     disk: Option<u64>,
@@ -45,7 +45,8 @@ impl FolderArgs {
         if let Some(limit_bytes) = self.disk {
             settings = settings.disk(limit_bytes);
         }
-        Ok(Folder { dir: self.dir.map_or_else(default_dir, Ok)?, settings, limit_bytes: self.disk })
+        let dirs = if self.dir.is_empty() { vec![default_dir()?] } else { self.dir };
+        Ok(Folder { dirs, settings, limit_bytes: self.disk })
     }
 }
 

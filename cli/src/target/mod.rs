@@ -6,7 +6,7 @@ mod folder_args;
 use std::fmt::Display;
 use std::path::Path;
 
-use blockyard::{BlockId, Stats, StorageLevel};
+use blockyard::{BlockId, PutOptions, Stats};
 use bytes::Bytes;
 use clap::Args;
 
@@ -46,7 +46,7 @@ pub(crate) trait Target: Display {
 
 pub(crate) struct Upload<'a> {
     pub(crate) id: &'a BlockId,
-    pub(crate) level: StorageLevel,
+    pub(crate) options: PutOptions,
     pub(crate) replace: bool,
     /// Stdin if absent.
     pub(crate) file: Option<&'a Path>,

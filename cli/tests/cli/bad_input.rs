@@ -19,6 +19,8 @@ fn a_bad_value_is_a_usage_error_that_names_the_cause() {
         ("put a --cores 0", "at least 1"),
         ("put a --io epoll", "threads"),
         ("put a --level tape", "disk-only"),
+        ("put a --compress gzip", "lz4 or zstd"),
+        ("put a --dir ./store /dev/null", "given twice"),
         ("get a --range 20..10", "before its start"),
         ("get a --range -5..", "negative"),
         ("rm --older-than 7", "needs a unit"),
@@ -35,6 +37,7 @@ fn a_put_that_could_not_keep_its_promise_is_refused() {
     let yard = Yard::new();
     for (line, cause) in [
         ("put a --level memory-only", "would vanish"),
+        ("put a --level memory-only-ser", "would vanish"),
         ("put a --level MEMORY_AND_DISK_2", "2 copies"),
         ("put a --level disk_only_3", "3 copies"),
         ("put temp_local_123e4567-e89b-42d3-a456-426614174000", "temp id"),

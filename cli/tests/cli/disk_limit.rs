@@ -40,3 +40,17 @@ fn a_full_store_takes_blocks_again_after_a_remove() {
         assert!(yard.get("b") == bytes);
     }
 }
+
+#[test]
+fn evictable_blocks_make_way_oldest_first_for_a_file_or_a_pipe() {
+    let (yard, bytes) = (Yard::with(&["lasting"]), noise(5 * MIB));
+    fs::write(yard.path("in"), &bytes).unwrap();
+    for id in ["a", "b", "c"] {
+        yard.command("put --disk 16m --evictable").args([id, "in"]).run().ok();
+    }
+    assert_eq!(yard.ids(), ["b", "c", "lasting"]);
+    assert_eq!(yard.command("ls --json c").run().json_lines()[0]["evictable"], true);
+    yard.command("put --disk 16m piped").pipe(&noise(10 * MIB)).ok();
+    assert_eq!(yard.ids(), ["lasting", "piped"]);
+    yard.command("put --disk 16m --evictable d in").run().exits(5, "limit");
+}

@@ -22,6 +22,9 @@ fn ls_gives_the_same_facts_as_json_lines_and_as_columns() {
     assert_eq!(second["size"], 5);
     assert_eq!(second["level"], "disk-only");
     assert_eq!(second["tier"], "disk");
+    assert_eq!(second["compression"], "none");
+    assert_eq!(second["evictable"], false);
+    assert_eq!(second.get("type"), Some(&serde_json::Value::Null));
     let created_unix = second["created_unix"].as_u64().unwrap();
     assert!((start..=now_unix()).contains(&created_unix));
     let created = second["created"].as_str().unwrap();
@@ -48,6 +51,8 @@ fn status_counts_blocks_and_reports_the_settings() {
         let status = &status.args([io, "--disk", "1 GiB"]).run().json_lines()[0];
         assert_eq!(status["blocks"], 2);
         assert_eq!(status["block_bytes"], 4);
+        assert_eq!(status["lost_blocks"], 0);
+        assert_eq!(status["folders"][0]["state"], "healthy");
         assert_eq!(status["io_mode"], io);
         assert_eq!(status["folders"][0]["limit_bytes"], 1 << 30);
         assert_eq!(status["damage"], serde_json::json!([]));

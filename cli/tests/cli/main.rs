@@ -1,14 +1,17 @@
 //! Runs the real binary on real folders. Each module is named for what it holds the command to.
 
 mod bad_input;
+mod compression;
 mod damage;
 mod disk_limit;
 mod hosts;
 mod listing;
+mod map_outputs;
 mod output_files;
 mod pipelines;
 mod process;
 mod removal;
 mod round_trip;
+mod several_disks;
 mod terminal;
 mod yard;

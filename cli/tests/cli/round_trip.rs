@@ -81,7 +81,7 @@ fn a_memory_and_disk_block_is_on_disk_at_exit() {
     put.pipe(b"kept").ok();
     assert_eq!(yard.get("a"), b"kept");
     let rows = yard.command("ls --json").run().json_lines();
-    assert_eq!(rows[0]["level"], "memory-and-disk");
+    assert_eq!(rows[0]["level"], "memory-and-disk-ser");
 }
 
 #[test]

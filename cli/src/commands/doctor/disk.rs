@@ -7,20 +7,26 @@ use blockyard::{BlockId, Error, Stats, StorageLevel};
 use super::finding::Finding;
 use crate::console::{counted, size};
 use crate::failure::{Exit, Failure, Result};
-use crate::filesystem::{Kind, Space};
+use crate::filesystem::{Kind, Space, writable_root};
 use crate::target::Folder;
 
 /// Fails only on a bad option. Anything else that is wrong is a finding.
 pub(super) fn examine(folder: &Folder) -> Result<Vec<Finding>> {
     let mut findings = vec![store(folder)?];
-    let root = match folder.writable_root() {
-        Ok(root) => root,
-        Err(failure) => {
-            findings.push(Finding::fatal("folder", failure));
-            return Ok(findings);
+    for dir in folder.dirs() {
+        if folder.dirs().len() > 1 {
+            findings.push(Finding::fine("folder", dir.display()));
         }
-    };
-    findings.extend(filesystem(root));
+        match writable_root(dir) {
+            Ok(root) => findings.extend(examine_root(folder, root)),
+            Err(failure) => findings.push(Finding::fatal("folder", failure)),
+        }
+    }
+    Ok(findings)
+}
+
+fn examine_root(folder: &Folder, root: &Path) -> Vec<Finding> {
+    let mut findings = Vec::from_iter(filesystem(root));
     findings.extend(Space::of(root).map(space));
     match trial(folder, root) {
         Ok(stats) => {
@@ -30,7 +36,7 @@ pub(super) fn examine(folder: &Folder) -> Result<Vec<Finding>> {
         }
         Err(failure) => findings.push(Finding::fatal("trial", failure)),
     }
-    Ok(findings)
+    findings
 }
 
 fn store(folder: &Folder) -> Result<Finding> {
@@ -40,8 +46,8 @@ fn store(folder: &Folder) -> Result<Finding> {
             Finding::fine("store", format_args!("{folder} holds {blocks} ({total})"))
         }
         Ok(stats) => Finding::fatal("store", Failure::damaged(&stats.damage, folder)),
-        Err(Error::NoStore { .. }) => {
-            let fact = format!("none in {folder} yet; the first put creates it");
+        Err(Error::NoStore { dir }) => {
+            let fact = format!("none in {} yet; the first put creates it", dir.display());
             Finding::fine("store", fact)
         }
         Err(error @ Error::Config { .. }) => return Err(error.into()),
