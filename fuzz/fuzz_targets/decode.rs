@@ -1,9 +1,13 @@
 //! Any bytes decode to a value or an error, and whatever decodes is what an encoder would write.
 //!
 //! A fuzzer cannot guess a checksum, so each format is tried both raw and behind a valid one.
+//!
+//! Decoding interns type names, of which a process keeps only so many. Then it refuses new ones, which
+//! the checks here allow for.
 
 #![no_main]
 
+use blockyard::Compression;
 use blockyard::codec::{
     BlockRecord, Body, Directory, DirectoryKind, FileNumber, FrameTable, Marker, Origin, Record,
     Span, StoreId, checksum,
@@ -12,6 +16,7 @@ use libfuzzer_sys::fuzz_target;
 
 const CHECKSUM_BYTES: usize = size_of::<u32>();
 const FRAME_ENTRY_BYTES: usize = 8;
+const FRAME_BYTES: usize = 64 << 10;
 
 const ORIGIN: Origin = Origin { store: StoreId([7; 16]), file: FileNumber(3), offset: 4096 };
 
@@ -22,6 +27,7 @@ fuzz_target!(|bytes: &[u8]| {
     decode_records(bytes);
     decode_header_fields(bytes);
     decode_frame_table(bytes);
+    expand_frame(bytes);
     decode_marker(bytes);
 });
 
@@ -45,6 +51,7 @@ fn decode_records(bytes: &[u8]) {
     for record in records {
         if let Record::Block(BlockRecord { meta, body }) = record {
             // The engine adds these up to find where a block ends.
+            assert!(body.stored_len <= meta.len);
             let end = (meta.len.checked_add(body.table_bytes()))
                 .and_then(|len| len.checked_add(body.offset.into()));
             assert!(end.is_some());
@@ -77,10 +84,11 @@ fn decode_header_fields(bytes: &[u8]) {
 /// Takes the input as a frame table that its record vouches for.
 fn decode_frame_table(bytes: &[u8]) {
     let (entries, _) = bytes.as_chunks::<FRAME_ENTRY_BYTES>();
-    let len = (entries.iter())
-        .map(|&[a, b, c, d, ..]| u64::from(u32::from_le_bytes([a, b, c, d])))
-        .sum::<u64>();
-    let body = Body { offset: 0, frames: entries.len() as u32, checksum: checksum(bytes) };
+    let size = |low, high| u64::from(u16::from_le_bytes([low, high])) + 1;
+    let len = entries.iter().map(|entry| size(entry[0], entry[1])).sum();
+    let stored_len = entries.iter().map(|entry| size(entry[2], entry[3])).sum();
+    let frames = entries.len() as u32;
+    let body = Body { offset: 0, stored_len, frames, checksum: checksum(bytes) };
     let Ok(table) = FrameTable::decode(bytes, body, len) else {
         return;
     };
@@ -89,6 +97,27 @@ fn decode_frame_table(bytes: &[u8]) {
     if entries.len() > 1 {
         assert_eq!(table.encoded(), bytes);
         assert!(FrameTable::decode(bytes, body, len + 1).is_err());
+        let longer = Body { stored_len: stored_len + 1, ..body };
+        assert!(FrameTable::decode(bytes, longer, len).is_err());
+    }
+}
+
+/// Takes the input as a stated size and a stored frame, which must expand to just that or fail.
+fn expand_frame(bytes: &[u8]) {
+    let Some((&last, stored)) = bytes.split_first_chunk() else { return };
+    let len = usize::from(u16::from_le_bytes(last)) + 1;
+    // A fuzzer soon finds frames that expand to zeros, and so gets past this checksum.
+    let zeros = &[0; FRAME_BYTES][..len];
+    let body =
+        Body { offset: 0, stored_len: stored.len() as u64, frames: 1, checksum: checksum(zeros) };
+    let Ok(table) = FrameTable::decode(&[], body, len as u64) else { return };
+    let span = table.spans(FRAME_BYTES).next().expect("the table has a frame");
+    for compression in [Compression::None, Compression::Lz4, Compression::Zstd] {
+        let mut emitted = None;
+        let outcome = table.expand(&span, compression, stored, |frame| {
+            emitted = Some((frame.len(), checksum(frame)));
+        });
+        assert_eq!(emitted, outcome.ok().map(|()| (len, body.checksum)));
     }
 }
 
@@ -97,9 +126,10 @@ fn walk(table: &FrameTable, body: Body, len: u64) {
     let (mut span, mut frames) = (Span::default(), 0);
     while let Some(next) = table.next_span(&span, &(0..len), 0) {
         assert_eq!(next.bytes.start, span.bytes.end);
+        assert_eq!(next.stored.start, span.stored.end);
         (span, frames) = (next, frames + 1);
     }
-    assert_eq!((span.bytes.end, frames), (len, body.frames));
+    assert_eq!((span.bytes.end, span.stored.end, frames), (len, body.stored_len, body.frames));
 }
 
 /// Takes the input as a marker file, and then as the fields of a marker with a valid checksum.

@@ -7,10 +7,12 @@ use std::ops::Range;
 
 use arbitrary::{Result, Unstructured};
 use blockyard::codec::{
-    BlockMeta, BlockRecord, Body, Directory, DirectoryKind, FileNumber, FrameTable, Framer,
-    Generation, Marker, Origin, Record, Scope, Span, StoreId, Tombstone, checksum,
+    Attributes, BlockMeta, BlockRecord, BlockType, Body, Compressor, Directory, DirectoryKind,
+    FileNumber, FrameTable, Framer, Generation, Marker, Origin, Record, Scope, Span, StoreId,
+    Tombstone, checksum,
 };
-use blockyard::{BlockId, StorageLevel};
+use blockyard::{BlockId, Compression, StorageLevel};
+use bytes::Buf;
 use libfuzzer_sys::fuzz_target;
 
 const FRAME_BYTES: usize = 64 << 10;
@@ -18,12 +20,18 @@ const FRAME_BYTES: usize = 64 << 10;
 /// Several frames, yet small enough for thousands of runs a second.
 const MAX_BLOCK_BYTES: usize = 5 * FRAME_BYTES;
 
+const COMPRESSIONS: [Compression; 3] = [Compression::None, Compression::Lz4, Compression::Zstd];
+
+/// A process can intern only so many type names, so these are fixed.
+const TYPE_NAMES: [&str; 4] = ["", "map output", "(u64, alloc::string::String)", "größe"];
+
 fuzz_target!(|bytes: &[u8]| {
     let mut input = Unstructured::new(bytes);
     // An error only says that the input does not describe a case.
-    let _ = match input.int_in_range(0..=2) {
+    let _ = match input.int_in_range(0..=3) {
         Ok(0) => marker(&mut input),
         Ok(1) => directory(&mut input),
+        Ok(2) => compressed_block(&mut input),
         _ => block(&mut input),
     };
 });
@@ -56,7 +64,11 @@ fn directory(input: &mut Unstructured) -> Result<()> {
     for record in &records {
         let start = encoded.len();
         record.encode(&mut encoded);
-        assert_eq!(encoded.len() - start, Record::encoded_len(record.id()));
+        let attributes = match record {
+            Record::Block(block) => block.meta.attributes,
+            Record::Tombstone(_) => Attributes::default(),
+        };
+        assert_eq!(encoded.len() - start, Record::encoded_len(record.id(), attributes));
     }
     let mut bytes = [&directory.header(origin, &encoded)[..], &encoded].concat();
 
@@ -93,21 +105,38 @@ fn record(input: &mut Unstructured) -> Result<Record> {
             scope: *input.choose(&[Scope::Block, Scope::Copy])?,
         }));
     }
-    let levels =
-        [StorageLevel::MEMORY_ONLY, StorageLevel::MEMORY_AND_DISK, StorageLevel::DISK_ONLY];
+    let levels = [
+        StorageLevel::MEMORY_ONLY,
+        StorageLevel::MEMORY_ONLY_SER,
+        StorageLevel::MEMORY_AND_DISK,
+        StorageLevel::MEMORY_AND_DISK_SER,
+        StorageLevel::DISK_ONLY,
+    ];
     let copies = NonZeroU8::new(input.arbitrary()?).unwrap_or(NonZeroU8::MIN);
     let frames: u32 = input.arbitrary()?;
-    let possible_len = u64::from(frames)..=u64::from(frames) * FRAME_BYTES as u64;
+    let len = input.int_in_range(u64::from(frames)..=u64::from(frames) * FRAME_BYTES as u64)?;
+    let stored_len = input.int_in_range(frames.into()..=len)?;
     Ok(Record::Block(BlockRecord {
         meta: BlockMeta {
             id,
             generation,
-            len: input.int_in_range(possible_len)?,
+            len,
             created_secs: input.arbitrary()?,
             level: input.choose(&levels)?.with_copies(copies),
+            attributes: attributes(input)?,
         },
-        body: Body { offset: input.arbitrary()?, frames, checksum: input.arbitrary()? },
+        body: Body { offset: input.arbitrary()?, stored_len, frames, checksum: input.arbitrary()? },
     }))
+}
+
+fn attributes(input: &mut Unstructured) -> Result<Attributes> {
+    let (compression, evictable) = (*input.choose(&COMPRESSIONS)?, input.arbitrary()?);
+    let name = *input.choose(&TYPE_NAMES)?;
+    let attributes = Attributes::new(compression, evictable, BlockType::named(name).unwrap());
+    let attributes = if input.arbitrary()? { attributes.strayed() } else { attributes };
+    assert_eq!((attributes.compression(), attributes.is_evictable()), (compression, evictable));
+    assert_eq!(attributes.block_type().name(), name);
+    Ok(attributes)
 }
 
 fn id(input: &mut Unstructured) -> Result<BlockId> {
@@ -132,14 +161,7 @@ fn block(input: &mut Unstructured) -> Result<()> {
     fastrand::Rng::with_seed(input.arbitrary()?).fill(&mut bytes);
     let len = bytes.len() as u64;
 
-    let mut framer = Framer::default();
-    for slice in slices(&bytes, input)? {
-        framer.update(slice);
-        if input.arbitrary()? {
-            framer.end_frame();
-        }
-    }
-    let table = framer.finish();
+    let table = frame(&bytes, input)?;
     let body = table.body_at(input.arbitrary()?);
     let mut stored = table.encoded().to_vec();
     assert_eq!(stored.len() as u64, body.table_bytes());
@@ -171,6 +193,71 @@ fn block(input: &mut Unstructured) -> Result<()> {
     flip_bit(&mut stored, input)?;
     assert!(FrameTable::decode(&stored, body, len).is_err());
     Ok(())
+}
+
+/// Any range expands to the bytes that were put. A flipped bit gives an error or, where the
+/// compressed format ignores it, the same bytes.
+fn compressed_block(input: &mut Unstructured) -> Result<()> {
+    let compression = *input.choose(&COMPRESSIONS)?;
+    let bytes = runs(input)?;
+    let len = bytes.len() as u64;
+    let (front, back) = bytes.split_at(input.int_in_range(0..=bytes.len())?);
+    let mut stored = Vec::new();
+    let written = frame(&bytes, input)?.compress(
+        (&mut Compressor::default(), compression),
+        front.chain(back),
+        |frame| stored.extend_from_slice(frame),
+    );
+    let body = written.body_at(0);
+    assert_eq!(body.stored_len, stored.len() as u64);
+    assert!(body.stored_len <= len);
+    let table = FrameTable::decode(written.encoded(), body, len).unwrap();
+    assert_eq!(table, written);
+
+    let (a, b) = (input.int_in_range(0..=len)?, input.int_in_range(0..=len)?);
+    for span in spans(&table, a.min(b)..a.max(b), input.int_in_range(0..=MAX_BLOCK_BYTES)?) {
+        let original = &bytes[span.bytes.start as usize..span.bytes.end as usize];
+        let own = &mut stored[span.stored.start as usize..span.stored.end as usize];
+        assert!(span.is_compressed() || own == original);
+        let expands = |stored: &[u8]| {
+            let mut rest = original;
+            let outcome = table.expand(&span, compression, stored, |frame| {
+                rest = rest.strip_prefix(frame).expect("only the right bytes come out");
+            });
+            assert_eq!(outcome.is_ok(), rest.is_empty());
+            outcome.is_ok()
+        };
+        assert!(expands(own));
+        assert!(!expands(&own[..own.len() - 1]));
+        flip_bit(own, input)?;
+        assert!(!expands(own) || span.is_compressed());
+    }
+    Ok(())
+}
+
+/// Runs of noise and of one byte, so that some frames shrink, some barely do and some do not.
+fn runs(input: &mut Unstructured) -> Result<Vec<u8>> {
+    let (mut bytes, mut rng) = (Vec::new(), fastrand::Rng::with_seed(input.arbitrary()?));
+    for _ in 0..input.int_in_range(0..=5)? {
+        let start = bytes.len();
+        bytes.resize(start + input.int_in_range(0..=FRAME_BYTES)?, input.arbitrary()?);
+        if input.arbitrary()? {
+            rng.fill(&mut bytes[start..]);
+        }
+    }
+    Ok(bytes)
+}
+
+/// The frames of `bytes`, some of which end early.
+fn frame(bytes: &[u8], input: &mut Unstructured) -> Result<FrameTable> {
+    let mut framer = Framer::default();
+    for slice in slices(bytes, input)? {
+        framer.update(slice);
+        if input.arbitrary()? {
+            framer.end_frame();
+        }
+    }
+    Ok(framer.finish())
 }
 
 /// The spans of `range`, checked to cover it in order, within their size, and with no spare frame.
