@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use blockyard::faults::{CallKind, Loss, Moment};
-use blockyard::{Builder, Engine, Error, IoMode, StorageLevel};
+use blockyard::{Builder, Compression, Engine, Error, IoMode, StorageLevel};
 use futures_lite::future::block_on;
 use futures_util::future::try_join_all;
 
@@ -120,7 +120,8 @@ fn mixed_calls(workload: &mut Workload) {
             5 => workload.leak_temp(SMALL_BYTES),
             10 | 11 | 24 => workload.reopen(),
             15 => workload.leak_temp(LARGE_BYTES),
-            27 => workload.stream_past_memory(),
+            20 => workload.stream_past_memory(Compression::Lz4),
+            27 => workload.stream_past_memory(Compression::None),
             _ => {}
         }
     }

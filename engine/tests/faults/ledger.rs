@@ -9,7 +9,6 @@ use blockyard::faults::Moment;
 use blockyard::{BlockId, Engine};
 
 use crate::rig::{Sample, ids};
-use crate::support::is_payload;
 
 #[derive(Debug)]
 struct Version {
@@ -91,6 +90,6 @@ fn allowed(versions: &[Version], moment: Moment) -> Vec<Option<u64>> {
 fn identify<'a>(found: Option<&[u8]>, versions: &'a [Version]) -> Option<&'a Sample> {
     let bytes = found?;
     let mut blocks = versions.iter().filter_map(|version| version.on_disk.as_ref());
-    let block = blocks.find(|block| block.len == bytes.len() && is_payload(block.seed, 0, bytes));
+    let block = blocks.find(|block| block.len == bytes.len() && block.bytes() == bytes);
     Some(block.unwrap_or_else(|| panic!("{} bytes are none of {versions:#?}", bytes.len())))
 }

@@ -12,7 +12,7 @@ use blockyard::{BlockId, Builder, Engine, IoMode, StorageLevel};
 use futures_lite::future::{block_on, poll_once};
 use tempfile::TempDir;
 
-use crate::support::{KIB, MIB, assert_payload, io_modes, payload};
+use crate::support::{KIB, MIB, io_modes, payload};
 
 pub(crate) const MEMORY_BYTES: usize = MIB;
 
@@ -136,15 +136,28 @@ pub(crate) struct Sample {
     pub(crate) id: BlockId,
     pub(crate) seed: u64,
     pub(crate) len: usize,
+    /// Whether the bytes are ones that compression shrinks.
+    pub(crate) is_compressible: bool,
 }
 
 impl Sample {
     pub(crate) fn new(number: usize, len: usize) -> Self {
-        Self { id: BlockId::rdd(1, number as u32), seed: number as u64, len }
+        Self {
+            id: BlockId::rdd(1, number as u32),
+            seed: number as u64,
+            len,
+            is_compressible: false,
+        }
     }
 
     pub(crate) fn bytes(&self) -> Vec<u8> {
-        payload(self.seed, self.len)
+        let mut bytes = payload(self.seed, self.len);
+        if self.is_compressible {
+            // Each run keeps its start, so no two blocks and no two places look alike.
+            let runs = bytes.chunks_exact_mut(256);
+            runs.for_each(|run| run[128..].fill(0));
+        }
+        bytes
     }
 
     pub(crate) fn put(&self, engine: &Engine, level: StorageLevel) -> blockyard::Result<()> {
@@ -154,7 +167,7 @@ impl Sample {
     #[track_caller]
     pub(crate) fn assert_in(&self, engine: &Engine) {
         match engine.blocking().get(&self.id) {
-            Ok(Some(block)) => assert_payload(block.chunks(), self.seed, self.len),
+            Ok(Some(block)) => assert!(block.to_vec() == self.bytes(), "{self:?} has other bytes"),
             other => panic!("{self:?} reads as {other:?}"),
         }
     }

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::pin::pin;
 
 use blockyard::faults::{CallKind, Calls};
-use blockyard::{BlockId, Builder, Engine, StorageLevel};
+use blockyard::{BlockId, Builder, Compression, Engine, PutOptions, StorageLevel};
 use fastrand::Rng;
 use futures_lite::future::{block_on, poll_once};
 use futures_util::future::join_all;
@@ -27,6 +27,9 @@ const LEVELS: [StorageLevel; 5] = [
     StorageLevel::MEMORY_AND_DISK,
     StorageLevel::MEMORY_ONLY,
 ];
+
+const COMPRESSIONS: [Compression; 4] =
+    [Compression::None, Compression::None, Compression::Lz4, Compression::Zstd];
 
 pub(crate) struct Workload<'a> {
     rig: &'a Rig,
@@ -99,9 +102,9 @@ impl<'a> Workload<'a> {
     }
 
     /// Stores a block that is larger than memory, and so goes to disk while it is being written.
-    pub(crate) fn stream_past_memory(&self) {
-        let block = self.sample(0, MEMORY_BYTES + 1);
-        block_on(self.store(block, StorageLevel::MEMORY_AND_DISK, true));
+    pub(crate) fn stream_past_memory(&self, compression: Compression) {
+        let block = Sample { is_compressible: true, ..self.sample(0, MEMORY_BYTES + 1) };
+        block_on(self.store(block, StorageLevel::MEMORY_AND_DISK.compressed(compression), true));
     }
 
     /// Stores a temp block durably. It is in no ledger, since it must never survive.
@@ -124,7 +127,14 @@ impl<'a> Workload<'a> {
         // Compaction waits until half of the store is dead.
         self.remove_all(&Vec::from_iter(0..IDS));
         let numbers = Vec::from_iter(IDS..IDS + 40);
-        self.store_all(&numbers, 10_000);
+        // Those that shrink are twice as long, so all take about the same room in a segment.
+        block_on(join_all(numbers.iter().map(|&number| {
+            let compression = self.pick(&COMPRESSIONS);
+            let is_compressible = compression != Compression::None;
+            let len = if is_compressible { 19_000 } else { 10_000 };
+            let block = Sample { is_compressible, ..self.sample(number, len) };
+            self.store(block, StorageLevel::DISK_ONLY.compressed(compression), false)
+        })));
         let (raced, garbage): (Vec<_>, Vec<_>) =
             numbers.iter().partition(|&number| number % 4 == 0);
         let compacted_bytes = self.engine.stats().compacted_bytes;
@@ -135,7 +145,7 @@ impl<'a> Workload<'a> {
         let race = |&number: &usize| async move {
             match number / 4 % 3 {
                 0 => self.remove(number).await,
-                1 => (self.store(self.sample(number, 100), self.pick(&LEVELS), false)).await,
+                1 => (self.store(self.sample(number, 100), self.any_options(), false)).await,
                 _ => {}
             }
         };
@@ -162,7 +172,8 @@ impl<'a> Workload<'a> {
     }
 
     fn store_all(&self, numbers: &[usize], len: usize) {
-        let store = |&number| self.store(self.sample(number, len), StorageLevel::DISK_ONLY, false);
+        let store =
+            |&number| self.store(self.sample(number, len), StorageLevel::DISK_ONLY.into(), false);
         block_on(join_all(numbers.iter().map(store)));
     }
 
@@ -181,30 +192,36 @@ impl<'a> Workload<'a> {
             _ => self.rng.borrow_mut().usize(PACKED_BYTES + 1..80 * KIB),
         };
         let streamed = self.pick(&[true, false, false]);
-        (self.store(self.sample(number, len), self.pick(&LEVELS), streamed)).await;
+        let is_compressible = self.pick(&[true, true, false]);
+        let block = Sample { is_compressible, ..self.sample(number, len) };
+        self.store(block, self.any_options(), streamed).await;
+    }
+
+    fn any_options(&self) -> PutOptions {
+        self.pick(&LEVELS).compressed(self.pick(&COMPRESSIONS))
     }
 
     /// Puts the block, or replaces it if its id is taken.
-    async fn store(&self, block: Sample, level: StorageLevel, streamed: bool) {
+    async fn store(&self, block: Sample, options: PutOptions, streamed: bool) {
         let (engine, id, bytes) = (&self.engine, &block.id, block.bytes());
         let replacing = engine.contains(id).unwrap();
-        self.begin(id, level.uses_disk().then(|| block.clone()));
+        self.begin(id, options.level.uses_disk().then(|| block.clone()));
         let result = match (streamed, replacing) {
-            (false, false) => engine.put(id, &bytes[..], level).await,
-            (false, true) => engine.replace(id, &bytes[..], level).await,
-            (true, _) => self.stream(id, &bytes, level, replacing).await,
+            (false, false) => engine.put(id, &bytes[..], options).await,
+            (false, true) => engine.replace(id, &bytes[..], options).await,
+            (true, _) => self.stream(id, &bytes, options, replacing).await,
         };
-        self.end(id, result, replacing || level == StorageLevel::DISK_ONLY);
+        self.end(id, result, replacing || options.level == StorageLevel::DISK_ONLY);
     }
 
     async fn stream(
         &self,
         id: &BlockId,
         bytes: &[u8],
-        level: StorageLevel,
+        options: PutOptions,
         replacing: bool,
     ) -> blockyard::Result<()> {
-        let mut writer = self.engine.writer(id, level);
+        let mut writer = self.engine.writer(id, options);
         if replacing {
             writer = writer.replacing();
         }

@@ -28,10 +28,11 @@ pub enum CallKind {
     SyncFolder,
 }
 
-/// A choice of calls, by kind, file name and number.
+/// A choice of calls, by kind, folder, file name and number.
 #[derive(Clone, Debug)]
 pub struct Calls {
     kinds: Vec<CallKind>,
+    folder: PathBuf,
     name_part: String,
     pub(super) numbers: RangeInclusive<u64>,
 }
@@ -39,7 +40,19 @@ pub struct Calls {
 impl Calls {
     /// Every call of any of these kinds.
     pub fn of(kinds: &[CallKind]) -> Self {
-        Self { kinds: kinds.to_vec(), name_part: String::new(), numbers: 1..=u64::MAX }
+        Self {
+            kinds: kinds.to_vec(),
+            folder: PathBuf::new(),
+            name_part: String::new(),
+            numbers: 1..=u64::MAX,
+        }
+    }
+
+    /// Only those on `folder` or a file below it. Give its canonical path.
+    #[must_use]
+    pub fn under(mut self, folder: &Path) -> Self {
+        self.folder = folder.into();
+        self
     }
 
     /// Only those on a file whose name contains `part`, such as `".seg"`.
@@ -58,7 +71,9 @@ impl Calls {
 
     pub(super) fn counts(&self, call: &Attempt) -> bool {
         let name = call.path.file_name().unwrap_or_default().to_string_lossy();
-        call.kinds.iter().any(|kind| self.kinds.contains(kind)) && name.contains(&self.name_part)
+        call.kinds.iter().any(|kind| self.kinds.contains(kind))
+            && call.path.starts_with(&self.folder)
+            && name.contains(&self.name_part)
     }
 }
 
