@@ -3,12 +3,14 @@
 use std::fs;
 
 use blockyard::{
-    Block, BlockingReader, BlockingWriter, Builder, Engine, Error, ReadOptions, Reader, TempBlock,
-    Writer,
+    Block, BlockingReader, BlockingWriter, Builder, Engine, Error, Group, ReadOptions, Reader,
+    ShuffleRead, ShuffleWriter, TempBlock, Values, Writer,
 };
+use futures_util::TryStreamExt;
 use tokio::runtime;
 
 use crate::numbered::*;
+use crate::rows::{Row, rows};
 use crate::site::each_mode;
 use crate::support::{KIB, MIB, assert_payload, payload};
 
@@ -49,6 +51,33 @@ fn async_tour(builder: Builder) -> impl Future<Output = ()> + Send + 'static {
     async { tour.await.unwrap() }
 }
 
+/// As [`async_tour`], for typed values, computed blocks, shuffles, groups and the budget.
+fn pipeline_tour(builder: Builder) -> impl Future<Output = ()> + Send + 'static {
+    let tour = async move {
+        let engine = builder.open()?;
+        engine.put_values(&id(0), rows(0, 2 * MIB), MEMORY_AND_DISK).await?.stored()?;
+        let mut values = engine.get_values::<Row>(&id(0)).await?.unwrap();
+        assert_eq!(values.next_value().await?, rows(0, MIB).next());
+        assert!(values.next_batch().await?.is_some());
+        let compute = || async { Ok::<_, Error>((0..3_u64).map(|number| number.to_string())) };
+        let mut values = engine.get_or_compute_values(&id(1), MEMORY_ONLY, compute).await?;
+        assert_eq!(values.next_batch().await?.unwrap(), ["0", "1", "2"]);
+        let compute = || async { Ok::<_, Error>("computed") };
+        assert_eq!(engine.get_or_compute(&id(2), DISK_ONLY, compute).await?.to_vec(), b"computed");
+        assert_eq!(engine.put_pinned(&id(3), &b"pinned"[..], MEMORY_ONLY).await?.len(), 6);
+
+        let mut map = engine.shuffle_writer(0, 0, 2, MEMORY_AND_DISK)?;
+        map.write(1, &payload(0, 2 * MIB)).await?;
+        map.commit().await?;
+        let reducer = engine.shuffle_reader(&ShuffleRead::new(0, [0], 1..2)).await?;
+        assert_payload(reducer.try_collect::<Vec<_>>().await?, 0, 2 * MIB);
+        assert_eq!(engine.remove_group(&Group::Shuffle(0)).await?, 1);
+        assert_eq!(engine.set_memory(2 * MIB as u64).await?, 0);
+        engine.close().await
+    };
+    async { tour.await.unwrap() }
+}
+
 /// Opens, uses and drops an engine without ever yielding to the executor around it.
 async fn blocking_tour(builder: Builder) {
     let engine = builder.open().unwrap();
@@ -70,7 +99,7 @@ fn handles_can_move_between_threads() {
     fn is_shared<T: Send + Sync + 'static>() {}
     fn is_movable<T: Send + 'static>() {}
     is_shared::<(Engine, Block, Error, TempBlock)>();
-    is_movable::<(Writer, Reader, BlockingWriter, BlockingReader)>();
+    is_movable::<(Writer, Reader, BlockingWriter, BlockingReader, ShuffleWriter, Values<Row>)>();
 }
 
 #[test]
@@ -88,6 +117,7 @@ fn on_a_tokio_worker() {
         let mut builder = runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(1).enable_all().build().unwrap();
         (runtime.block_on(runtime.spawn(async_tour(site.scratch(MIB))))).unwrap();
+        (runtime.block_on(runtime.spawn(pipeline_tour(site.scratch(MIB))))).unwrap();
         (runtime.block_on(runtime.spawn(blocking_tour(site.dir(MIB))))).unwrap();
     });
 }
@@ -96,6 +126,7 @@ fn on_a_tokio_worker() {
 fn on_the_executor_of_the_futures_crate() {
     each_mode(|site| {
         futures_executor::block_on(async_tour(site.scratch(MIB)));
+        futures_executor::block_on(pipeline_tour(site.scratch(MIB)));
         futures_executor::block_on(blocking_tour(site.dir(MIB)));
     });
 }

@@ -16,15 +16,16 @@ fn copies(level: StorageLevel, count: u8) -> StorageLevel {
 fn levels_parse_from_our_spelling_and_sparks() {
     for (text, level) in [
         ("memory-only", MEMORY_ONLY),
-        ("MEMORY_ONLY_SER", MEMORY_ONLY),
+        ("MEMORY_ONLY_SER", MEMORY_ONLY_SER),
         ("Memory_And-Disk", StorageLevel::default()),
-        ("MEMORY_AND_DISK_SER_2", copies(MEMORY_AND_DISK, 2)),
+        ("MEMORY_AND_DISK_2", copies(MEMORY_AND_DISK, 2)),
+        ("MEMORY_AND_DISK_SER_2", copies(MEMORY_AND_DISK_SER, 2)),
         ("DISK_ONLY_3", copies(DISK_ONLY, 3)),
     ] {
         assert_eq!(text.parse::<StorageLevel>().unwrap(), level);
     }
     assert_eq!(copies(DISK_ONLY, 2).to_string(), "disk-only-2");
-    for level in LEVELS {
+    for level in VALUE_LEVELS {
         for level in (1..=u8::MAX).map(|count| copies(level, count)) {
             assert_eq!(level.to_string().parse::<StorageLevel>().unwrap(), level);
         }
@@ -33,7 +34,8 @@ fn levels_parse_from_our_spelling_and_sparks() {
 
 #[test]
 fn bad_levels_are_refused_with_the_choices() {
-    for text in ["", "disk", "NONE", "disk-only-0", "disk-only-256", "disk-only2"] {
+    for text in ["", "disk", "NONE", "disk-only-0", "disk-only-256", "disk-only2", "disk-only-ser"]
+    {
         let error = text.parse::<StorageLevel>().unwrap_err();
         assert!(matches!(error, Error::InvalidLevel { .. }), "{error}");
         assert!(error.to_string().contains("memory-and-disk"), "{error}");
@@ -48,6 +50,8 @@ fn each_level_keeps_a_block_where_it_says() {
             (0, MEMORY_ONLY, Tier::Memory, Source::Memory),
             (1, MEMORY_AND_DISK, Tier::MemoryAndDisk, Source::Memory),
             (2, DISK_ONLY, Tier::Disk, Source::Disk),
+            (3, MEMORY_ONLY_SER, Tier::Memory, Source::Memory),
+            (4, MEMORY_AND_DISK_SER, Tier::MemoryAndDisk, Source::Memory),
         ] {
             put(&engine, number, 10 * KIB, level);
             engine.blocking().flush().unwrap();
@@ -81,9 +85,10 @@ fn only_memory_only_blocks_are_dropped_under_pressure() {
 #[test]
 fn a_level_and_its_copies_survive_a_restart() {
     each_mode(|site| {
-        let level = copies(MEMORY_AND_DISK, 3);
-        put(&site.dir(MIB).open().unwrap(), 0, KIB, level);
-        let engine = site.dir(MIB).open().unwrap();
-        assert_eq!(engine.info(&id(0)).unwrap().unwrap().level, level);
+        for (number, level) in [(0, copies(MEMORY_AND_DISK, 3)), (1, MEMORY_AND_DISK_SER)] {
+            put(&site.dir(MIB).open().unwrap(), number, KIB, level);
+            let engine = site.dir(MIB).open().unwrap();
+            assert_eq!(engine.info(&id(number)).unwrap().unwrap().level, level);
+        }
     });
 }

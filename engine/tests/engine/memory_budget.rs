@@ -2,12 +2,13 @@
 
 use std::io::Write;
 use std::ops::Range;
-use std::{fs, thread};
+use std::thread;
 
 use blockyard::{Engine, Error, Tier};
 
 use crate::child::in_child;
 use crate::numbered::*;
+use crate::resident::assert_resident_within_formula;
 use crate::site::each_mode;
 use crate::support::{KIB, MIB, payload};
 
@@ -39,10 +40,7 @@ fn blocks_that_pin_the_whole_arena_hang_nothing() {
     each_mode(|site| {
         let engine = site.dir(PINNED_BUDGET_BYTES).open().unwrap();
         put(&engine, ON_DISK, MIB, DISK_ONLY);
-        let pins: Vec<_> = (0..ON_DISK)
-            .take_while(|&number| try_put(&engine, number, 16 * KIB, MEMORY_ONLY).is_ok())
-            .map(|number| get(&engine, number))
-            .collect();
+        let pins = pin_whole_arena(&engine, 0);
         assert_works_while_pinned(&engine);
         put_all(&engine, 1000..1100, 16 * KIB, MEMORY_AND_DISK);
         check_all(&engine, 1000..1100, 16 * KIB);
@@ -128,22 +126,6 @@ fn memory_freed_by_small_blocks_is_usable_by_large_ones() {
             remove_all(&engine, large);
         }
     });
-}
-
-fn status_bytes(field: &str) -> usize {
-    let status = fs::read_to_string("/proc/self/status").unwrap();
-    let value = status.lines().find_map(|line| line.strip_prefix(field));
-    let kib = value.unwrap().trim_end_matches("kB").trim();
-    kib.parse::<usize>().unwrap() * KIB
-}
-
-/// Runs `work`, and checks the peak of resident memory against the documented formula.
-fn assert_resident_within_formula(budget_bytes: usize, blocks: u64, work: impl FnOnce()) {
-    let baseline = status_bytes("VmRSS:");
-    work();
-    let peak = status_bytes("VmHWM:") - baseline;
-    let allowed = budget_bytes + budget_bytes / 10 + 96 * blocks as usize + 8 * MIB;
-    assert!(peak <= allowed, "{peak} bytes were resident, over {allowed}");
 }
 
 #[test]

@@ -2,12 +2,17 @@
 
 use blockyard::{Block, BlockId, Engine, Result, StorageLevel, Tier};
 
-use crate::support::{assert_payload, payload};
+use crate::support::{KIB, assert_payload, payload};
 
 pub(crate) const MEMORY_ONLY: StorageLevel = StorageLevel::MEMORY_ONLY;
 pub(crate) const MEMORY_AND_DISK: StorageLevel = StorageLevel::MEMORY_AND_DISK;
 pub(crate) const DISK_ONLY: StorageLevel = StorageLevel::DISK_ONLY;
+pub(crate) const MEMORY_ONLY_SER: StorageLevel = StorageLevel::MEMORY_ONLY_SER;
+pub(crate) const MEMORY_AND_DISK_SER: StorageLevel = StorageLevel::MEMORY_AND_DISK_SER;
 pub(crate) const LEVELS: [StorageLevel; 3] = [MEMORY_ONLY, MEMORY_AND_DISK, DISK_ONLY];
+/// With the levels that differ from those only for typed values.
+pub(crate) const VALUE_LEVELS: [StorageLevel; 5] =
+    [MEMORY_ONLY, MEMORY_ONLY_SER, MEMORY_AND_DISK, MEMORY_AND_DISK_SER, DISK_ONLY];
 
 pub(crate) fn id(number: u64) -> BlockId {
     BlockId::task_result(number)
@@ -67,6 +72,14 @@ pub(crate) fn check_streamed(engine: &Engine, number: u64, len: usize) {
     let mut reader = engine.blocking().reader(&id(number)).unwrap().unwrap();
     let chunks = std::iter::from_fn(|| reader.next_chunk().unwrap());
     assert_payload(chunks, number, len);
+}
+
+/// Fills the arena with blocks numbered from `first`, which stay pinned while the result lives.
+pub(crate) fn pin_whole_arena(engine: &Engine, first: u64) -> Vec<Block> {
+    (first..)
+        .take_while(|&number| try_put(engine, number, 16 * KIB, MEMORY_ONLY).is_ok())
+        .map(|number| get(engine, number))
+        .collect()
 }
 
 /// Removes blocks that must all exist.
