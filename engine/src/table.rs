@@ -113,7 +113,7 @@ fn hash_with(hasher: &RandomState, id: &BlockId) -> u64 {
     const SHARD_BITS: u64 = (SHARDS as u64 - 1) << SHARD_SHIFT;
     let (run_hash, member) = id.hash_run(hasher);
     let high = u64::from(member).wrapping_mul(GOLDEN_RATIO) & !SHARD_BITS & !u64::from(u32::MAX);
-    let low = (member / 8).wrapping_mul(GOLDEN_RATIO as u32) << 3 | member % 8;
+    let low = ((member / 8).wrapping_mul(GOLDEN_RATIO as u32) << 3) | (member % 8);
     run_hash ^ high ^ u64::from(low)
 }
 

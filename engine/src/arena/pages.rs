@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+
 use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 
 use super::holes::Holes;
@@ -17,6 +19,27 @@ pub(super) fn map_anonymous(len: usize) -> Result<MmapRaw> {
     let map = MmapRaw::from(map.map_err(|source| Error::system("map memory", source))?);
     advise(&map, Advice::HugePage);
     Ok(map)
+}
+
+/// Gives the whole pages within `addresses` back to the system.
+///
+/// # Safety
+///
+/// It must be sound for those bytes to turn to zeros at any moment.
+pub(super) unsafe fn discard(maps: &[MmapRaw], addresses: Range<usize>) {
+    // The system's pages may be larger than ours.
+    let page = rustix::param::page_size();
+    let (start, end) = (addresses.start.next_multiple_of(page), addresses.end / page * page);
+    for map in maps.iter().take_while(|_| start < end) {
+        let base = map.as_ptr().addr();
+        let own = start.max(base)..end.min(base + map.len());
+        if !own.is_empty() {
+            // SAFETY: The caller vouches for the bytes, and they lie within this mapping.
+            let _ = unsafe {
+                map.unchecked_advise_range(UncheckedAdvice::DontNeed, own.start - base, own.len())
+            };
+        }
+    }
 }
 
 /// Asks glibc's allocator, which keeps freed pages, to give them back. Others do so by themselves.
@@ -95,7 +118,8 @@ impl Pages {
             if !std::mem::replace(&mut self.has_gaps, true) {
                 self.maps.iter().for_each(|map| advise(map, Advice::NoHugePage));
             }
-            self.discard(range.start, range.len());
+            // SAFETY: The range came out of the allocator, and so is in no buffer.
+            unsafe { discard(&self.maps, range.clone()) };
             self.offered_bytes -= range.len();
             self.withheld.insert(range);
         }
@@ -106,23 +130,6 @@ impl Pages {
         {
             self.has_gaps = false;
             self.maps.iter().for_each(|map| advise(map, Advice::HugePage));
-        }
-    }
-
-    fn discard(&self, start: usize, len: usize) {
-        // The system's pages may be larger than ours, and only whole ones may go.
-        let page = rustix::param::page_size();
-        let (start, end) = (start.next_multiple_of(page), (start + len) / page * page);
-        for map in self.maps.iter().filter(|_| start < end) {
-            if let Some(offset) =
-                start.checked_sub(map.as_ptr().addr()).filter(|&at| at < map.len())
-            {
-                // SAFETY: The range came out of the allocator and is in no buffer, so nothing can
-                // see its bytes turn to zeros.
-                let _ = unsafe {
-                    map.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, end - start)
-                };
-            }
         }
     }
 }

@@ -21,7 +21,7 @@ use crossbeam_utils::CachePadded;
 use memmap2::MmapRaw;
 use parking_lot::Mutex;
 
-use super::pages::map_anonymous;
+use super::pages::{discard, map_anonymous};
 use crate::Result;
 use crate::limits::{KIB, MIB};
 
@@ -57,6 +57,8 @@ pub(crate) struct Slots<T> {
 
 struct Supply<T> {
     free: Vec<NonNull<Slot<T>>>,
+    /// How many of those, from the front, were there when their memory was last given back.
+    trimmed: usize,
     pages: Vec<MmapRaw>,
     /// How many slots of the last page have been handed out.
     started: usize,
@@ -66,8 +68,30 @@ struct Supply<T> {
 unsafe impl<T: Send + Sync> Send for Supply<T> {}
 
 impl<T> Supply<T> {
+    fn give_back(&mut self, slot: NonNull<Slot<T>>) {
+        self.free.push(slot);
+        if self.free.len() > self.trimmed + (self.trimmed / 8).max(MIB / size_of::<Slot<T>>()) {
+            self.trim();
+        }
+    }
+
+    /// Gives back the pages that hold only free slots, as when many small blocks have made way for
+    /// a few large ones. The waits between calls grow with the list, so sorting it stays cheap.
+    #[cold]
+    fn trim(&mut self) {
+        self.free.sort();
+        for run in self.free.chunk_by(|a, b| a.as_ptr().wrapping_add(1) == b.as_ptr()) {
+            let start = run[0].addr().get();
+            // SAFETY: The slots are free, and the lock keeps them so. Zeros are a free slot too, so a
+            // stale pointer from the lookaside finds no pins either way.
+            unsafe { discard(&self.pages, start..start + run.len() * size_of::<Slot<T>>()) };
+        }
+        self.trimmed = self.free.len();
+    }
+
     fn take(&mut self) -> NonNull<Slot<T>> {
         if let Some(slot) = self.free.pop() {
+            self.trimmed = self.trimmed.min(self.free.len());
             return slot;
         }
         let last_bytes = self.pages.last().map_or(0, MmapRaw::len);
@@ -93,6 +117,7 @@ impl<T> Slots<T> {
             bucket_mask: buckets - 1,
             supply: CachePadded::new(Mutex::new(Supply {
                 free: Vec::new(),
+                trimmed: 0,
                 pages: Vec::new(),
                 started: 0,
             })),
@@ -261,7 +286,7 @@ impl<T> Pinned<T> {
         // SAFETY: No pin can be made from a count of zero, so the contents are ours alone. They are
         // read once, before the slot is offered for reuse.
         let contents = unsafe { (*slot.as_ref().contents.get()).assume_init_read() };
-        contents.home.supply.lock().free.push(slot);
+        contents.home.supply.lock().give_back(slot);
         // Dropping `contents` may unmap the slot, which is not touched again.
     }
 }

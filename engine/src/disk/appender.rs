@@ -208,7 +208,7 @@ impl DiskStore {
         while writes.len() < IO_DEPTH {
             let begun = match (needed.peek(), blocks.front()) {
                 (Some((_, tombstone)), _) => {
-                    self.begin(tombstone_bytes(tombstone), Purpose::Reclaim)
+                    self.begin(tombstone_bytes(tombstone), Purpose::Remove)
                 }
                 (None, Some(append)) => self.begin(append.block.record_bytes(), append.purpose),
                 (None, None) => break,
@@ -227,6 +227,7 @@ impl DiskStore {
             let count = blocks.iter().take_while(fits).count();
             let taken: Vec<_> = blocks.drain(..count).collect();
             taken.iter().for_each(|append| batch.push(append.block.clone()));
+            batch.has_copies = taken.iter().any(|append| append.purpose == Purpose::Compact);
             writes.push(batch.submit());
             appends.push(taken);
         }

@@ -37,8 +37,10 @@ pub(crate) enum Purpose {
     Spill,
     /// A caller is waiting for it.
     Commit,
-    /// It frees disk space, and so may spend the folder's reserve.
-    Reclaim,
+    /// It starts with tombstones. They free disk space, and so may spend the folder's ballast.
+    Remove,
+    /// It holds copies made by compaction, and may do the same.
+    Compact,
 }
 
 pub(crate) struct Batch<'a> {
@@ -46,6 +48,7 @@ pub(crate) struct Batch<'a> {
     _log: MutexGuard<'a, Log>,
     segment: Arc<Segment>,
     purpose: Purpose,
+    pub(super) has_copies: bool,
     /// What is left of the segment.
     room_bytes: u64,
     /// Upper bounds on what the records so far take in all, and in staging buffers.
@@ -86,6 +89,7 @@ impl<'a> Batch<'a> {
             room_bytes: segment.room_bytes().saturating_sub(Self::OVERHEAD_BYTES),
             segment,
             purpose,
+            has_copies: false,
             total_bytes: 0,
             staged_bytes: 0,
             blocks: Vec::new(),
@@ -144,7 +148,7 @@ impl<'a> Batch<'a> {
         let records_bytes = ids.map(|(id, attributes)| Record::encoded_len(id, attributes)).sum();
         let layout = Layout::new(&blocks, records_bytes);
         let placement = self.segment.place(layout.total_bytes, records_bytes);
-        if self.purpose == Purpose::Reclaim && !blocks.is_empty() {
+        if self.has_copies {
             self.segment
                 .file
                 .add_copies(layout.total_bytes + records_bytes as u64 + PAGE_BYTES as u64);

@@ -92,13 +92,17 @@ impl DiskStore {
         let descriptor = file.open().await?;
         let folder = &self.folder;
         let is_whole = folder.restore_ballast().await;
-        if purpose != Purpose::Reclaim && folder.is_short_of_space() {
+        let frees_space = matches!(purpose, Purpose::Remove | Purpose::Compact);
+        if !frees_space {
             is_whole?;
         }
-        // Short segments are sealed soon, and so give back soon the padding of their tombstones.
-        let short = round_up_to_page(folder.space.segment() / 8).max(needed);
-        let full = folder.space.segment().saturating_sub(end).max(needed);
-        let mut room = if folder.is_short_of_space() { short } else { full };
+        let full = folder.space.segment().saturating_sub(end);
+        let wanted = || match purpose == Purpose::Remove && folder.is_short_of_space() {
+            // A short segment is sealed soon, and so gives back soon the padding of its tombstones.
+            true => round_up_to_page(full / 8).max(needed),
+            false => full.max(needed),
+        };
+        let mut room = wanted();
         while let Err(error) = file.allocate(end..end + room).await {
             if !matches!(error, Error::NoSpace { .. }) {
                 return Err(error);
@@ -106,9 +110,8 @@ impl DiskStore {
             // A failed allocation may keep what it got.
             file.truncate(end).await?;
             room = match room {
-                _ if room > short => short,
-                _ if purpose == Purpose::Reclaim && folder.drop_ballast().await => short,
-                _ if room > needed => needed,
+                _ if frees_space && folder.drop_ballast().await => wanted(),
+                _ if room > needed => round_up_to_page(room / 2).max(needed),
                 _ => return Err(error),
             };
         }

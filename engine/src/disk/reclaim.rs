@@ -75,7 +75,7 @@ impl DiskStore {
         // The newest segment is what keeps file numbers from being used again after a restart.
         let newest = self.files.lock().segments.keys().next_back().copied();
         if self.folder.is_durable() && files.iter().any(|file| Some(file.number) == newest) {
-            let mark = self.begin(0, Purpose::Reclaim).await?.submit();
+            let mark = self.begin(0, Purpose::Remove).await?.submit();
             mark.await?;
         }
         self.retire(files).await

@@ -154,7 +154,7 @@ impl Manager {
             let block =
                 (record.meta.clone(), Block::new(self.pool.slots.insert(payload), Source::Disk));
             let (manager, (reply, write)) = (Arc::clone(self), Task::manual());
-            self.store_of(segment).append(block, Purpose::Reclaim, move |copy| {
+            self.store_of(segment).append(block, Purpose::Compact, move |copy| {
                 let _ = reply.send(copy.map(|copy| manager.switch_to(record, copy)));
             });
             writes.push(write);

@@ -166,7 +166,7 @@ fn a_file_size_limit_gives_errors_and_does_not_kill_the_host() {
         set_limit(Resource::Fsize, 0);
         assert_too_large(site.dir(MIB).open().unwrap_err());
 
-        set_limit(Resource::Fsize, 4 * MIB);
+        set_limit(Resource::Fsize, 2 * MIB);
         let engine = site.dir(MIB).open().unwrap();
         put(&engine, 0, MIB, DISK_ONLY);
         assert_too_large(try_put(&engine, 1, 3 * MIB, DISK_ONLY).unwrap_err());
@@ -181,7 +181,7 @@ fn a_file_size_limit_gives_errors_and_does_not_kill_the_host() {
 #[test]
 fn small_blocks_fit_under_a_file_size_limit() {
     in_child(|site| {
-        set_limit(Resource::Fsize, 2 * MIB);
+        set_limit(Resource::Fsize, 4 * MIB);
         exercise(site.dir(MIB));
     });
 }
