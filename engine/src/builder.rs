@@ -112,12 +112,9 @@ impl Builder {
             io.backend = faults.wrap(Arc::clone(&io.backend));
         }
         let io = Arc::new(io);
-        let open = |(index, path): (usize, &PathBuf)| {
-            let options =
-                FolderOptions { path, role, limit_bytes, index: index as u8, folders: paths.len() };
-            Folder::open(options, &io, &pool).map(DiskStore::new)
-        };
-        let stores = paths.iter().enumerate().map(open).collect::<Result<_>>()?;
+        let folders =
+            Folder::open_all(&FolderOptions { paths: &paths, role, limit_bytes }, &io, &pool)?;
+        let stores = folders.into_iter().map(DiskStore::new).collect();
         Manager::open(io, pool, stores, role).map(Engine::new)
     }
 

@@ -10,9 +10,24 @@ const MAGIC: [u8; 10] = *b"BLOCKYARD\n";
 /// Every checksum of a directory depends on the marker, so it is written twice, a sector apart.
 const COPY_OFFSETS: [usize; 2] = [0, 512];
 
-/// The random identity of a folder.
+/// The random identity of a folder. The first half is shared by all folders of one store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StoreId(pub [u8; 16]);
+
+impl StoreId {
+    /// A new folder: of the same store as `sibling`, or else of a new store.
+    pub fn new(sibling: Option<Self>) -> Self {
+        let mut id = uuid::Uuid::new_v4().into_bytes();
+        if let Some(Self(sibling)) = sibling {
+            id[..8].copy_from_slice(&sibling[..8]);
+        }
+        Self(id)
+    }
+
+    pub(crate) fn is_sibling_of(self, other: Self) -> bool {
+        self.0[..8] == other.0[..8] && self != other
+    }
+}
 
 /// The contents of the marker file. Its layout is the same in every format version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +65,7 @@ impl Encoded {
 impl Marker {
     /// The marker of a new store.
     pub fn new() -> Self {
-        Self { version: FORMAT_VERSION, store: StoreId(uuid::Uuid::new_v4().into_bytes()) }
+        Self { version: FORMAT_VERSION, store: StoreId::new(None) }
     }
 
     /// The bytes of the marker file.

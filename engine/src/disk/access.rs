@@ -39,7 +39,12 @@ pub(super) struct Access {
 }
 
 impl Access {
-    pub(super) fn acquire(path: &Path, role: Role, io: &Io, pool: &Pool) -> Result<Self> {
+    pub(super) fn acquire(
+        path: &Path,
+        (role, sibling): (Role, Option<StoreId>),
+        io: &Io,
+        pool: &Pool,
+    ) -> Result<Self> {
         // The host may change its working directory later.
         let path = std::path::absolute(path).map_err(|source| Error::io("use", path, source))?;
         let (path, lock) = match role {
@@ -62,7 +67,7 @@ impl Access {
             direct_io: false,
             lock: Mutex::new(lock),
         };
-        match access.identify(io, pool) {
+        match access.identify(sibling, io, pool) {
             Ok(store) => access.store = store,
             Err(error) if role == Role::Scratch => return Err(error),
             Err(error) => {
@@ -75,7 +80,7 @@ impl Access {
         Ok(access)
     }
 
-    fn identify(&self, io: &Io, pool: &Pool) -> Result<StoreId> {
+    fn identify(&self, sibling: Option<StoreId>, io: &Io, pool: &Pool) -> Result<StoreId> {
         let dir = &*self.path;
         let marker = match read_marker(dir)? {
             Some(marker) => marker,
@@ -85,7 +90,8 @@ impl Access {
                 if self.role == Role::Reader {
                     return Err(Error::NoStore { dir: dir.into() });
                 }
-                let written = write_marker(dir, self.role != Role::Scratch, io, pool);
+                let marker = Marker { store: StoreId::new(sibling), ..Marker::new() };
+                let written = write_marker(dir, marker, self.role != Role::Scratch, io, pool);
                 written.map_err(|source| Error::io("create a store in", dir, source))?
             }
         };
@@ -157,6 +163,11 @@ fn lock(path: &Path, wait: bool) -> Result<File> {
     }
 }
 
+/// The identity of the folder at `path`, if it is part of a store.
+pub(super) fn peek(path: &Path) -> Option<StoreId> {
+    Some(read_marker(path).ok()??.store)
+}
+
 fn read_marker(dir: &Path) -> Result<Option<Marker>> {
     let path = dir.join(MARKER);
     let mut bytes = Vec::new();
@@ -178,8 +189,14 @@ fn read_marker(dir: &Path) -> Result<Option<Marker>> {
     }
 }
 
-fn write_marker(dir: &Path, durable: bool, io: &Io, pool: &Pool) -> io::Result<Marker> {
-    let (marker, hidden) = (Marker::new(), dir.join(names::hidden_marker()));
+fn write_marker(
+    dir: &Path,
+    marker: Marker,
+    durable: bool,
+    io: &Io,
+    pool: &Pool,
+) -> io::Result<Marker> {
+    let hidden = dir.join(names::hidden_marker());
     let mut options = OpenOptions::new();
     options.write(true).create(true).mode(0o600);
     let file = Arc::new(io.backend.open(&hidden, &options)?);

@@ -1,16 +1,19 @@
 //! One data folder: what all of its files share.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
-use super::access::{Access, Role};
+use tokio::sync::Semaphore;
+
+use super::access::{Access, Role, peek};
 use super::descriptors::Descriptors;
 use super::health::Health;
 use super::space::Space;
 use crate::arena::Pool;
 use crate::io::{Backend, Io};
+use crate::limits::IO_DEPTH;
 use crate::signal::Signal;
 use crate::{Error, Result};
 
@@ -23,39 +26,61 @@ pub(crate) struct Folder {
     pub(super) descriptors: Descriptors,
     pub(crate) space: Space,
     pub(super) health: Health,
+    /// One permit for each batch of spills that is at the disk. As many again wait, ready to go.
+    pub(super) spill_writes: Semaphore,
     pub(super) short_of_space: AtomicBool,
     /// Seals and unlinks that are running in the background.
     chores: AtomicUsize,
     chore_done: Signal,
 }
 
-/// How to open a folder.
+/// How to open the folders of an engine.
 pub(crate) struct FolderOptions<'a> {
-    pub(crate) path: &'a Path,
+    pub(crate) paths: &'a [PathBuf],
     pub(crate) role: Role,
     pub(crate) limit_bytes: Option<u64>,
-    pub(crate) index: u8,
-    pub(crate) folders: usize,
 }
 
 impl Folder {
-    pub(crate) fn open(
-        options: FolderOptions,
+    /// New folders join the store that the others belong to.
+    pub(crate) fn open_all(
+        options: &FolderOptions,
         io: &Arc<Io>,
         pool: &Arc<Pool>,
-    ) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            index: options.index,
-            access: Access::acquire(options.path, options.role, io, pool)?,
-            io: Arc::clone(io),
-            pool: Arc::clone(pool),
-            descriptors: Descriptors::new(options.folders),
-            space: Space::new(options.limit_bytes),
-            health: Health::default(),
-            short_of_space: AtomicBool::new(false),
-            chores: AtomicUsize::new(0),
-            chore_done: Signal::default(),
-        }))
+    ) -> Result<Vec<Arc<Self>>> {
+        let &FolderOptions { paths, role, limit_bytes } = options;
+        let mut folders: Vec<Arc<Self>> = Vec::new();
+        for path in paths {
+            let sibling = match folders.first() {
+                Some(first) => Some(first.access.store),
+                None => paths[1..].iter().find_map(|path| peek(path)),
+            };
+            let access = Access::acquire(path, (role, sibling), io, pool)?;
+            // Recovery would take their blocks for old copies of each other, and delete them.
+            if let Some(other) =
+                folders.iter().find(|other| !other.access.store.is_sibling_of(access.store))
+            {
+                return Err(Error::config(format!(
+                    "{:?} and {path:?} are separate stores, or one is a copy of the other; open them \
+                     apart, or add an empty folder to one",
+                    other.path()
+                )));
+            }
+            folders.push(Arc::new(Self {
+                index: folders.len() as u8,
+                access,
+                io: Arc::clone(io),
+                pool: Arc::clone(pool),
+                descriptors: Descriptors::new(paths.len()),
+                space: Space::new(limit_bytes),
+                health: Health::default(),
+                spill_writes: Semaphore::new(IO_DEPTH),
+                short_of_space: AtomicBool::new(false),
+                chores: AtomicUsize::new(0),
+                chore_done: Signal::default(),
+            }));
+        }
+        Ok(folders)
     }
 
     pub(crate) fn path(&self) -> &Arc<Path> {

@@ -148,7 +148,15 @@ impl Placement {
         // With nothing else to share a sync with, one durable write beats a write and a sync.
         let alone = durable && urgent && self.synced == range.start && range.start > 0;
         let write = async {
+            let turn =
+                if urgent { None } else { Some(segment.file.folder.spill_writes.acquire().await) };
             segment.file.write(range.start, parts?, alone).await?;
+            if turn.is_some() {
+                // A disk tends to finish its writes together. The next ones go to it before any of
+                // these is followed up.
+                drop(turn);
+                tokio::task::yield_now().await;
+            }
             segment.file.check_linked(&segment.descriptor)
         };
         if let Err(error) = write.await {

@@ -239,9 +239,15 @@ fn prepare(request: &mut Request) -> (squeue::Entry, Vec<libc::iovec>) {
             (read.offset(offset).build(), slices)
         }
         Call::Write(slices, flags) => {
-            let slices: Vec<_> = (slices.iter())
+            let mut slices: Vec<_> = (slices.iter())
                 .map(|slice| iovec(slice.as_ptr().cast_mut(), slice.len()))
                 .collect();
+            // Small blocks often lie side by side, and the kernel pins a run of pages in one step.
+            slices.dedup_by(|next, run| {
+                let follows = run.iov_base.wrapping_byte_add(run.iov_len) == next.iov_base;
+                run.iov_len += if follows { next.iov_len } else { 0 };
+                follows
+            });
             let write = opcode::Writev::new(file, slices.as_ptr(), slices.len() as u32);
             (write.offset(offset).rw_flags(flags.bits() as _).build(), slices)
         }

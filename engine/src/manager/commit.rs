@@ -183,13 +183,16 @@ impl Manager {
         let mut put = put.clone();
         loop {
             let (folder, len) = (promise.folder(), payload.len);
-            // With one folder there is nowhere else to try, and the memory is free that much sooner.
-            let spare = (self.disks.len() > 1).then(|| payload.clone());
+            // Where a failure is final, the memory is free that much sooner.
+            let has_recourse = self.disks.len() > 1 || self.disk(folder).evictables.bytes() > 0;
+            let spare = has_recourse.then(|| payload.clone());
             match (self.write_through(&put, payload, cached, promise).await?.await, spare) {
                 (Err(error), Some(spare)) => {
                     (payload, promise) =
                         (spare, self.promise_elsewhere(&put, len, folder, error).await?);
-                    put.attributes = put.attributes.strayed();
+                    if self.disks.len() > 1 {
+                        put.attributes = put.attributes.strayed();
+                    }
                 }
                 (result, _) => return result,
             }

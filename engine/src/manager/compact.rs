@@ -48,6 +48,7 @@ impl Manager {
         self.io.cores.spawn_on(folder.into(), async move {
             let Disk { store, compacting, .. } = manager.disk(folder);
             let _compacting = compacting.lock().await;
+            manager.reclaim_dead(folder).await?;
             store.folder.finish_chores().await;
             while store.folder.is_short_of_space() && manager.reclaim_some(folder).await? {
                 store.folder.finish_chores().await;

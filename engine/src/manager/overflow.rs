@@ -91,7 +91,10 @@ impl Overflow {
             }
             let stored_bytes = self.most_stored_bytes(rest.len);
             let may_shrink = rest.len > 0 && put.attributes.compression() != Compression::None;
-            match self.promise_for(manager, put, stored_bytes, Choice::Spread).await {
+            match self
+                .promise_for(manager, put, stored_bytes, manager.choice_for_whole(put, rest.len))
+                .await
+            {
                 Err(Error::DiskFull { .. }) if may_shrink => {}
                 promised => break promised.map(|()| stored_bytes)?,
             }

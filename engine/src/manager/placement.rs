@@ -9,7 +9,7 @@ use super::{Manager, Put};
 use crate::disk::{DiskStore, Promise};
 use crate::limits::IO_DEPTH;
 use crate::table::{DiskCopy, Entry};
-use crate::{Error, Result};
+use crate::{Compression, Error, Result};
 
 type Stores<'a> = SmallVec<[&'a Arc<DiskStore>; 4]>;
 
@@ -20,6 +20,8 @@ pub(super) enum Choice {
     Spread,
     /// For a block that will grow to a size that nobody knows.
     Roomiest,
+    /// As `Spread`, but only space that is free already.
+    IfFree,
 }
 
 impl Manager {
@@ -46,7 +48,9 @@ impl Manager {
         };
         let mut weights = stores.iter().map(weight);
         if let Choice::Roomiest = choice {
-            let left = stores.iter().map(|store| store.folder.space.left());
+            let left = stores.iter().map(|store| {
+                store.folder.space.left() + self.disk(store.folder.index).evictables.bytes()
+            });
             return left.enumerate().max_by_key(|&(_, left)| left).map_or(0, |(index, _)| index);
         }
         // Multiples of the golden ratio cover any division of a range evenly, even over few puts.
@@ -59,6 +63,17 @@ impl Manager {
         passed.unwrap_or(0)
     }
 
+    /// Nothing is dropped or compacted for the full size of a large block that is yet to shrink. If
+    /// that size is not free, the block is streamed, and takes space as it needs it.
+    pub(super) fn choice_for_whole(&self, put: &Put, len: u64) -> Choice {
+        let may_shrink = put.attributes.compression() != Compression::None;
+        if may_shrink && len > self.disks[0].store.packed_bytes() {
+            Choice::IfFree
+        } else {
+            Choice::Spread
+        }
+    }
+
     /// Sets disk space aside for a block of `len` bytes.
     pub(super) async fn promise(
         self: &Arc<Self>,
@@ -68,10 +83,15 @@ impl Manager {
     ) -> Result<Promise> {
         let stores = self.candidates(choice);
         let space = |store: &DiskStore| store.space_for(&put.id, put.attributes, len);
+        // The roomiest may owe its room to blocks that it has yet to drop.
+        let at_once = if let Choice::Roomiest = choice { &stores[..1] } else { &stores };
         if let Some(promise) =
-            stores.iter().find_map(|store| store.folder.try_promise(space(store)))
+            at_once.iter().find_map(|store| store.folder.try_promise(space(store)))
         {
             return Ok(promise);
+        }
+        if let Choice::IfFree = choice {
+            return Err(disk_full(stores[0], put, len));
         }
         let mut outcome = Err(Error::Closed);
         for store in stores {
@@ -96,16 +116,11 @@ impl Manager {
             Some(promise) => Some(promise),
             None => self.make_room(folder.index, bytes).await?,
         };
-        promise.ok_or_else(|| Error::DiskFull {
-            id: put.id.clone(),
-            size_bytes: len,
-            dir: Arc::clone(folder.path()),
-            left_bytes: folder.space.left(),
-            limit_bytes: folder.space.limit_bytes.filter(|&limit| limit <= folder.space.capacity()),
-        })
+        promise.ok_or_else(|| disk_full(store, put, len))
     }
 
-    /// Space in another folder for a block whose write to `folder` ended in `error`, or that error.
+    /// Space for a block whose write to `folder` ended in `error`: in another folder, or freed from
+    /// evictable blocks if the filesystem is full. Otherwise that error.
     pub(super) async fn promise_elsewhere(
         self: &Arc<Self>,
         put: &Put,
@@ -113,6 +128,12 @@ impl Manager {
         folder: u8,
         error: Error,
     ) -> Result<Promise> {
+        if let Error::NoSpace { .. } = error
+            && self.drop_evictables(folder, len + self.disk(folder).store.folder.space.segment())
+        {
+            self.relieve(folder).await?;
+            return self.promise(put, len, Choice::Spread).await;
+        }
         let has_moved_on = !self.disk(folder).store.folder.is_worth_trying();
         if !error.is_disk_failure() || !has_moved_on || self.stand_in(folder).is_none() {
             return Err(error);
@@ -173,5 +194,16 @@ impl Manager {
         entry.disk = DiskCopy::Promised { folder: promise.keep() };
         self.track_evictable(entry);
         Some(())
+    }
+}
+
+fn disk_full(store: &DiskStore, put: &Put, size_bytes: u64) -> Error {
+    let space = &store.folder.space;
+    Error::DiskFull {
+        id: put.id.clone(),
+        size_bytes,
+        dir: Arc::clone(store.folder.path()),
+        left_bytes: space.left(),
+        limit_bytes: space.limit_bytes.filter(|&limit| limit <= space.capacity()),
     }
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use bytes::Buf;
 
 use super::overflow::Overflow;
-use super::placement::Choice;
 use super::{Manager, Put, Upload};
 use crate::arena::{Alignment, Buffer, ChunkPosition, Pinned};
 use crate::block::Payload;
@@ -26,7 +25,7 @@ impl Manager {
         let is_compressed = put.attributes.compression() != Compression::None;
         let mut promise = None;
         if put.level.uses_disk() && (fits_memory || !is_compressed) {
-            match self.promise(&put, len as u64, Choice::Spread).await {
+            match self.promise(&put, len as u64, self.choice_for_whole(&put, len as u64)).await {
                 Err(Error::DiskFull { .. }) if is_compressed => fits_memory = false,
                 promised => promise = Some(promised?),
             }
@@ -64,7 +63,7 @@ impl Manager {
 
     async fn put_past_memory(
         self: &Arc<Self>,
-        put: Put,
+        mut put: Put,
         mut data: impl Buf,
         mut promise: Option<Promise>,
     ) -> Result<Pin> {
@@ -78,7 +77,9 @@ impl Manager {
             let upload =
                 Upload::past_memory(Arc::clone(self), put.clone(), len as u64, promise.take());
             match upload.store(data.chunk()).await {
-                Err(error) if self.can_try_elsewhere(&error) => {}
+                Err(error) if self.can_try_elsewhere(&error) => {
+                    put.attributes = put.attributes.strayed()
+                }
                 outcome => {
                     data.advance(len);
                     return outcome;

@@ -32,7 +32,10 @@ impl Manager {
             }
             // Blocks in flight count as promised and as written, and at their size before compression.
             if !std::mem::replace(&mut is_flushed, true) && space.promised() > 0 {
-                self.write_everything().await?;
+                // If that fails for lack of space, making some is the cure.
+                self.write_everything()
+                    .await
+                    .or_else(|error| if error.is_full() { Ok(()) } else { Err(error) })?;
                 continue;
             }
             // Nothing is dropped for a put that would fail anyway.

@@ -20,12 +20,15 @@ use crate::retry::Retry;
 use crate::table::DiskCopy;
 use crate::{Block, Compression, Error, Result, Source};
 
+/// Half are at the disk, and the others are being prepared or synced.
+const BATCHES_UNDER_WAY: usize = 2 * IO_DEPTH;
+
 /// The state of one folder's spill task.
 pub(super) struct Spiller {
     /// Blocks that arrived by this moment are written without waiting for a full batch.
     urgent_through: AtomicU64,
     has_work: Notify,
-    /// One permit for each write in flight.
+    /// One permit for each batch under way.
     writes: Arc<Semaphore>,
     failure: Mutex<Option<Error>>,
     pub(super) retry: Retry,
@@ -36,7 +39,7 @@ impl Default for Spiller {
         Self {
             urgent_through: AtomicU64::new(0),
             has_work: Notify::new(),
-            writes: Arc::new(Semaphore::new(IO_DEPTH)),
+            writes: Arc::new(Semaphore::new(BATCHES_UNDER_WAY)),
             failure: Mutex::default(),
             retry: Retry::default(),
         }
@@ -168,7 +171,7 @@ impl Manager {
             let is_direct = takes_whole_pages(payload.len)
                 && payload.attributes.compression() == Compression::None;
             let staged_bytes = if is_direct { 0 } else { payload.len as usize } + 128;
-            let bytes = (payload.len as usize)
+            let bytes = (payload.len as usize + 256)
                 .max(staged_bytes * sizes.transfer_bytes() / sizes.staged_bytes());
             let room = room_bytes.unwrap_or(sizes.transfer_bytes());
             let is_large = payload.len > packed_bytes;
@@ -182,6 +185,9 @@ impl Manager {
         let Disk { spiller, .. } = self.disk(folder);
         self.requeue_and_evacuate(folder).await;
         let failure = spiller.failure.lock().take();
+        if let Some(Error::NoSpace { .. }) = failure {
+            self.drop_evictables(folder, self.disk(folder).store.folder.space.segment());
+        }
         if self.memory.queued(folder).is_some()
             && let Some(pause) = failure.and_then(|error| spiller.retry.failed(&error))
         {
@@ -192,7 +198,7 @@ impl Manager {
 
     async fn requeue_and_evacuate(&self, folder: u8) {
         // Once no write is running, every block that is marked as being written has failed.
-        let _idle = self.disk(folder).spiller.writes.acquire_many(IO_DEPTH as u32).await;
+        let _idle = self.disk(folder).spiller.writes.acquire_many(BATCHES_UNDER_WAY as u32).await;
         self.memory.requeue(folder);
         if self.evacuate(folder) {
             self.spill_everything();

@@ -37,8 +37,8 @@ fn locate(
     match view {
         View::Data => Ok(0..data_len),
         View::Index => Ok(data_len..len),
-        View::Partitions(Range { start, end }) if start.max(end) <= &partitions => {
-            Ok(offset(*start)..offset(*start.max(end)))
+        View::Partitions(Range { start, end }) if start <= end && *end <= partitions => {
+            Ok(offset(*start)..offset(*end))
         }
         View::Partitions(Range { start, end }) => Err(Error::NoSuchPartition {
             id: id.clone(),
@@ -68,6 +68,11 @@ impl Manager {
     }
 
     pub(crate) async fn download_shuffle(self: &Arc<Self>, read: &ShuffleRead) -> Result<Download> {
+        if read.partitions.start > read.partitions.end {
+            let problem =
+                format!("the partitions {:?} run backwards; give the lower first", read.partitions);
+            return Err(Error::config(problem));
+        }
         let view = &View::Partitions(read.partitions.clone());
         let part = |map: u64| async move {
             let id = BlockId::map_output(read.shuffle, map);

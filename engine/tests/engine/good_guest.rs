@@ -262,3 +262,15 @@ fn a_file_that_someone_adds_to_a_store_is_left_alone() {
         }
     });
 }
+
+#[test]
+fn an_open_engine_works_when_it_is_refused_more_threads() {
+    in_child(|site| {
+        drop_privileges(site);
+        let engine = site.dir(MIB).open().unwrap();
+        set_limit(Resource::Nproc, 1);
+        assert!(thread::Builder::new().spawn(|| ()).is_err());
+        put_all(&engine, 0..40, 200 * KIB, MEMORY_AND_DISK);
+        check_all(&engine, 0..40, 200 * KIB);
+    });
+}

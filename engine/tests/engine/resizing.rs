@@ -198,3 +198,29 @@ fn the_budget_swings_under_puts_gets_values_and_shuffles() {
         (0..150).chain(1000..1150).for_each(|number| check_streamed(&engine, number, len(number)));
     });
 }
+
+#[test]
+fn memory_is_never_handed_out_twice_while_the_budget_changes() {
+    let engine = Engine::builder().memory(128 * MIB as u64).open().unwrap();
+    let is_done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(SeqCst) {
+                resize(&engine, MIB);
+                resize(&engine, 128 * MIB);
+            }
+        });
+        let overlap = (0..20_000).find(|_| {
+            let writer = |number| {
+                engine.blocking().writer(&id(number), MEMORY_ONLY).size_hint(64 * KIB as u64)
+            };
+            let mut writers: Vec<_> = (0..10).map(writer).collect();
+            let mut spans: Vec<_> =
+                (writers.iter_mut()).map(|writer| writer.spare().unwrap().as_ptr_range()).collect();
+            spans.sort_by_key(|span| span.start);
+            spans.windows(2).any(|pair| pair[0].end > pair[1].start)
+        });
+        is_done.store(true, SeqCst);
+        assert_eq!(overlap, None);
+    });
+}

@@ -8,6 +8,7 @@ mod ledger;
 mod power_model;
 mod rig;
 mod slow_disk;
+mod staying_alive;
 #[path = "../support/mod.rs"]
 mod support;
 mod workload;

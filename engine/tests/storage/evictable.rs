@@ -185,3 +185,14 @@ fn writers_that_share_a_cache_never_find_it_full() {
         assert_eq!(engine.blocking().verify(|_| ()).unwrap().damage, []);
     });
 }
+
+#[test]
+fn nothing_is_dropped_for_the_size_that_a_block_has_before_compression() {
+    each_mode(|site| {
+        let engine = scratch(site, 64 * MIB);
+        let cached = put_all(&engine, 0..20, LARGE_BYTES, ON_DISK);
+        let zstd = StorageLevel::DISK_ONLY.compressed(Compression::Zstd);
+        engine.blocking().put(&"zeros".parse().unwrap(), &vec![0; 4 * MIB][..], zstd).unwrap();
+        cached.iter().for_each(|block| block.assert_in(&engine));
+    });
+}

@@ -225,3 +225,27 @@ fn a_flush_saves_the_cached_blocks_of_a_deleted_folder() {
         assert_holds(&pair.reopen(), &blocks);
     });
 }
+
+#[test]
+fn a_block_that_was_saved_from_a_lost_folder_stays_removed_when_that_is_back() {
+    each_mode(|site| {
+        let (pair, [first, _]) = (Pair::open(site), folders(site));
+        let blocks = put_all(&pair.engine, 0..20, SIZES[0], StorageLevel::MEMORY_AND_DISK);
+        pair.engine.blocking().flush().unwrap();
+        let away = first.with_extension("away");
+        fs::rename(&first, &away).unwrap();
+        pair.engine.blocking().flush().unwrap();
+        remove_all(&pair.engine, &blocks);
+        // This fills and empties enough segments for ordinary tombstones to be dropped.
+        for number in 100..200 {
+            remove_all(
+                &pair.engine,
+                &put_all(&pair.engine, number..number + 1, 100_000, LEVELS[0]),
+            );
+        }
+        pair.engine.blocking().close().unwrap();
+
+        fs::rename(&away, &first).unwrap();
+        assert_eq!(pair.reopen().list("").unwrap(), []);
+    });
+}

@@ -118,3 +118,25 @@ fn a_full_folder_does_not_drop_the_evictable_blocks_of_another_in_vain() {
         }
     });
 }
+
+#[test]
+fn a_copy_or_another_store_is_refused_beside_a_store_and_keeps_its_blocks() {
+    each_mode(|site| {
+        let [first, second] = folders(site);
+        let alone = |path: &PathBuf| Engine::builder().memory(MIB as u64).dir(path).open().unwrap();
+        let blocks = put_all(&alone(&first), 0..3, 1000, StorageLevel::DISK_ONLY);
+        let assert_refused = || {
+            let error = both(site, MIB).open().unwrap_err();
+            assert!(error.to_string().contains("separate stores"), "{error}");
+            [&first, &second].into_iter().for_each(|path| assert_holds(&alone(path), &blocks));
+        };
+
+        put_all(&alone(&second), 0..3, 1000, StorageLevel::DISK_ONLY);
+        assert_refused();
+
+        std::fs::remove_dir_all(&second).unwrap();
+        let copied = std::process::Command::new("cp").arg("-r").args([&first, &second]).status();
+        assert!(copied.unwrap().success());
+        assert_refused();
+    });
+}
