@@ -151,7 +151,10 @@ impl<T: Value + Clone, C: Codec<T>> Iterator for BlockingValues<T, C> {
 
     #[inline]
     fn next(&mut self) -> Option<Result<T>> {
-        let value = self.0.ready_value().or_else(|| wait(self.0.next_value()).transpose());
+        if let Some(value) = self.0.ready_value() {
+            return Some(Ok(value));
+        }
+        let value = wait(self.0.next_value()).transpose();
         self.0.fuse(value)
     }
 }

@@ -81,21 +81,29 @@ impl Decoder {
         }
     }
 
-    /// After an error there are no more.
-    #[inline]
-    pub(super) fn next<T>(&mut self, (codec, id): (&impl Codec<T>, &BlockId)) -> Option<Result<T>> {
+    /// `None` at the end of the group, and after an error, which goes to `failure`. Keeping the error
+    /// out of the result spares each value several moves.
+    #[inline(always)]
+    pub(super) fn next<T>(
+        &mut self,
+        (codec, id): (&impl Codec<T>, &BlockId),
+        failure: &mut Option<Error>,
+    ) -> Option<T> {
         self.values_left = self.values_left.checked_sub(1)?;
         let mut bytes = &self.group[self.position..];
-        let error = match codec.decode(&mut bytes) {
-            Ok(value) if self.values_left > 0 || bytes.is_empty() => {
-                self.position = self.group.len() - bytes.len();
-                return Some(Ok(value));
-            }
-            Ok(_) => "the codec left bytes unread".into(),
-            Err(error) => error,
-        };
+        let decoded = codec.decode(&mut bytes);
+        self.position = self.group.len() - bytes.len();
+        if self.values_left == 0 && !bytes.is_empty() && decoded.is_ok() {
+            self.fail(id, "the codec left bytes unread".into(), failure);
+            return None;
+        }
+        decoded.map_err(|error| self.fail(id, error, failure)).ok()
+    }
+
+    #[cold]
+    fn fail(&mut self, id: &BlockId, error: CodecError, failure: &mut Option<Error>) {
         self.values_left = 0;
-        Some(Err(codec_error("decode", id)(error)))
+        *failure = Some(codec_error("decode", id)(error));
     }
 }
 

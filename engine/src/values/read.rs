@@ -156,8 +156,9 @@ impl<T: Value, C: Codec<T>> Values<T, C> {
         self.batch.clear();
         poll_fn(|cx| self.poll_fill(cx)).await?;
         while let Some(value) = self.decode() {
-            self.batch.push(value?);
+            self.batch.push(value);
         }
+        self.failure.clone().map_or(Ok(()), Err)?;
         Ok(match &mut self.source {
             Source::Objects(live) => live.take::<T, C>(usize::MAX),
             Source::Bytes(_) => Some(&*self.batch).filter(|batch| !batch.is_empty()),
@@ -173,14 +174,14 @@ impl<T: Value, C: Codec<T>> Values<T, C> {
         poll_fn(|cx| self.poll_value(cx)).await.transpose()
     }
 
-    /// The next value, if it takes no waiting.
-    #[inline]
-    pub(crate) fn ready_value(&mut self) -> Option<Result<T>>
+    /// The next value, if it takes no waiting and does not fail.
+    #[inline(always)]
+    pub(crate) fn ready_value(&mut self) -> Option<T>
     where
         T: Clone,
     {
         match &mut self.source {
-            Source::Objects(live) => live.take::<T, C>(1)?.first().cloned().map(Ok),
+            Source::Objects(live) => live.take::<T, C>(1)?.first().cloned(),
             Source::Bytes(_) => self.decode(),
         }
     }
@@ -190,16 +191,20 @@ impl<T: Value, C: Codec<T>> Values<T, C> {
     where
         T: Clone,
     {
-        if self.decoder.values_left == 0 {
+        loop {
+            if let Some(value) = self.ready_value() {
+                return Poll::Ready(Some(Ok(value)));
+            }
             ready!(self.poll_fill(cx))?;
+            if self.decoder.values_left == 0 {
+                return Poll::Ready(None);
+            }
         }
-        Poll::Ready(self.ready_value())
     }
 
-    #[inline]
-    fn decode(&mut self) -> Option<Result<T>> {
-        let value = self.decoder.next((&self.codec, &self.id))?;
-        Some(value.inspect_err(|error| self.failure = Some(error.clone())))
+    #[inline(always)]
+    fn decode(&mut self) -> Option<T> {
+        self.decoder.next((&self.codec, &self.id), &mut self.failure)
     }
 
     /// Gives the decoder the next group once it has used up the last, unless that is the end.

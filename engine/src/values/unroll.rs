@@ -252,6 +252,7 @@ fn decode_all<T: Value>(
                 Err(error) => return Some(Err(error)),
             }
         }
-        decoder.next((&codec, &id))
+        let mut failure = None;
+        decoder.next((&codec, &id), &mut failure).map(Ok).or(failure.map(Err))
     }))
 }
