@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
@@ -22,6 +23,9 @@ use crate::{Block, Compression, Error, Result, Source};
 
 /// Half are at the disk, and the others are being prepared or synced.
 const BATCHES_UNDER_WAY: usize = 2 * IO_DEPTH;
+
+/// About how long it takes for dropped blocks to give their space back.
+const RECLAIM_PAUSE: Duration = Duration::from_millis(20);
 
 /// The state of one folder's spill task.
 pub(super) struct Spiller {
@@ -185,8 +189,12 @@ impl Manager {
         let Disk { spiller, .. } = self.disk(folder);
         self.requeue_and_evacuate(folder).await;
         let failure = spiller.failure.lock().take();
-        if let Some(Error::NoSpace { .. }) = failure {
-            self.drop_evictables(folder, self.disk(folder).store.folder.space.segment());
+        if let Some(Error::NoSpace { .. }) = failure
+            && self.drop_evictables(folder, self.disk(folder).store.folder.space.segment())
+        {
+            // Room is on its way, so no caller is failed. The compactor cannot be awaited here,
+            // since it may be waiting for these very spills.
+            return tokio::time::sleep(RECLAIM_PAUSE).await;
         }
         if self.memory.queued(folder).is_some()
             && let Some(pause) = failure.and_then(|error| spiller.retry.failed(&error))
