@@ -51,7 +51,7 @@ pub(crate) const MAX_PACKED_BYTES: usize = 8 * MIB;
 /// The least that a `dir` holds back, so that removes can be recorded on a full filesystem.
 pub(crate) const MIN_BALLAST_BYTES: u64 = 128 * KIB as u64;
 
-/// Reads or writes that one job keeps in flight. More did not make the disk faster.
+/// Reads or writes that one job keeps in flight. Transfers are large, so a few fill a disk.
 pub(crate) const IO_DEPTH: usize = 8;
 
 /// Small reads that one `get_many` or one shuffle reader keeps in flight.

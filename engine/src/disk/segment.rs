@@ -89,7 +89,7 @@ impl Segment {
     }
 
     /// The first write to allocated space changes the file's metadata, which its sync then has to
-    /// write too. In a run of small commits that is half of the wait, so zeros are written ahead.
+    /// write too. In a run of small commits that is much of the wait, so zeros are written ahead.
     pub(super) async fn prepare_small_commits(&self) {
         let range = {
             let Progress { end, zeroed, small_batches, .. } = *self.progress.lock();

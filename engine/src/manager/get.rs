@@ -47,7 +47,7 @@ impl Future for Get<'_> {
             return Poll::Ready(Ok(Some(Block::new(payload, Source::Memory))));
         }
         // Taken apart and put together again, so that a hit's result can stay in registers. Handed
-        // on whole, it would share this call's place in memory, which doubles the cost of a hit.
+        // on whole, it would share this call's place in memory, and every hit would pay for that.
         match ready!(self.poll_slowly(cx)) {
             Ok(Some(block)) => Poll::Ready(Ok(Some(block))),
             Ok(None) => Poll::Ready(Ok(None)),

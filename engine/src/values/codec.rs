@@ -41,7 +41,7 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Serde {
     }
 }
 
-/// Appends to a borrowed vector. The flavours that postcard has for one take twice as long.
+/// Appends to a borrowed vector, without going through `io::Write`.
 struct Append<'a>(&'a mut Vec<u8>);
 
 impl postcard::ser_flavors::Flavor for Append<'_> {
